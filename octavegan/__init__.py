@@ -1,0 +1,47 @@
+"""Turn a folder of images into a generator.
+
+run = octavegan.train("photos/", minutes=5)
+images = octavegan.load(run.path).sample(seeds=range(16))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from octavegan.errors import InputError, Interrupted, TrainingError
+
+__version__ = "0.1.0"
+__all__ = [
+    "ImageSet",
+    "InputError",
+    "Interrupted",
+    "Run",
+    "Sampler",
+    "TrainingError",
+    "inspect",
+    "load",
+    "resume",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from octavegan.api import inspect, resume, train
+    from octavegan.data.imageset import ImageSet
+    from octavegan.model import load
+    from octavegan.sampler import Sampler
+    from octavegan.training.folder import Run
+else:
+    _HOMES = {
+        "ImageSet": "data.imageset",
+        "Run": "training.folder",
+        "Sampler": "sampler",
+        "inspect": "api",
+        "load": "model",
+        "resume": "api",
+        "train": "api",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use: PyTorch takes seconds to load, and `--help` does not need it."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'octavegan' has no attribute {name!r}")
+        return getattr(import_module(f"octavegan.{_HOMES[name]}"), name)

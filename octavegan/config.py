@@ -1,0 +1,112 @@
+"""Typed, frozen settings, and the layers of TOML and dotted names that change them."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import tomli_w
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+)
+
+from octavegan.errors import InputError, unknown
+
+MAX_SIDE = 4096
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def parse_size(value: object) -> Size:
+    """Accepts 256, "256", "96x64" and (96, 64)."""
+    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x×]\s*(\d+))?\s*(?:px)?\s*", text, re.IGNORECASE)
+    if not match:
+        raise InputError("write a size as 256 or as 96x64 (width x height)")
+    size = Size(int(match[1]), int(match[2] or match[1]))
+    if min(size) < 4 or max(size) > MAX_SIDE:
+        raise InputError(f"each side must be from 4 to {MAX_SIDE} pixels")
+    return size
+
+
+SizeSetting = Annotated[Size, PlainValidator(parse_size), PlainSerializer(str)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        """A copy with `changes`, keyed by dotted name, checked as a whole."""
+        values = flatten(self.model_dump())
+        for name in changes:
+            if name not in values:
+                endings = [known for known in values if known.endswith(f".{name}")]
+                raise unknown("setting", name, endings or values)
+        return self.parse(nest(values | dict(changes)))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(" ".join(_complaints(error))) from None
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+
+def _complaints(error: ValidationError) -> Iterator[str]:
+    for fault in error.errors():
+        name = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        reason = fault["msg"].removeprefix("Value error, ")
+        subject = name if isinstance(fault["input"], dict) else f"{name}={fault['input']!r}"
+        yield f"{subject}: {reason[0].lower()}{reason[1:]}."
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        dotted = prefix + name
+        flat |= flatten(value, f"{dotted}.") if isinstance(value, Mapping) else {dotted: value}
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for dotted, value in flat.items():
+        *tables, name = dotted.split(".")
+        table = root
+        for step in tables:
+            table = table.setdefault(step, {})
+        table[name] = value
+    return root
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}. Correct the file.") from None
+
+
+def parse_assignment(text: str) -> tuple[str, object]:
+    """Splits `key=value`. The value stays text, for the setting's own type to convert."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set {text} has no value. Write --set key=value.")
+    if value.startswith("["):
+        return name, [item.strip() for item in value.strip("[]").split(",")]
+    return name, value.strip("\"'")

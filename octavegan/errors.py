@@ -1,0 +1,28 @@
+"""The ways a command ends without having done its job."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The user must change something. The message names the cause and the remedy."""
+
+
+class TrainingError(RuntimeError):
+    """A run that began well could not go on. Its last checkpoint is intact."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, and the run was saved."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the likeliest one."""
+    choices = list(choices)
+    close = get_close_matches(name, choices, n=1)
+    remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    return InputError(f"There is no {kind} {name!r}. {remedy}")

@@ -1,0 +1,49 @@
+"""Which device to use, and in what precision."""
+
+from typing import Literal, get_args
+
+import torch
+from torch import nn
+
+from octavegan.errors import InputError, unknown
+
+DeviceName = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+def pick_device(name: str) -> torch.device:
+    if name not in get_args(DeviceName):
+        raise unknown("device", name, get_args(DeviceName))
+    present = {"cuda": torch.cuda.is_available, "mps": torch.mps.is_available, "cpu": lambda: True}
+    if name == "auto":
+        name = next(kind for kind, is_present in present.items() if is_present())
+    elif not present[name]():
+        raise InputError(f"PyTorch finds no {name} device here. Use --device auto or cpu.")
+    return torch.device(name)
+
+
+def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """The type that convolutions run in. Weights and losses are always fp32."""
+    bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
+    return torch.bfloat16 if bf16 else torch.float32
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Only real instructions count: emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    """Moves `module` to `device`. Its parameters stay the same objects."""
+    if device.type == "mps":  # several of its kernels mishandle channels-last weights
+        for parameter in module.parameters():
+            parameter.data = parameter.data.contiguous()
+    module.to(device)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type

@@ -1,0 +1,37 @@
+"""Small tensor functions that several layers of the package share. Images are [N, C, H, W]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def at_least_fp32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def double_size(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="nearest")
+
+
+def halve_size(x: Tensor) -> Tensor:
+    # On a Mac's GPU, pooling has wrong gradients for channels-last tensors.
+    return F.avg_pool2d(x.contiguous() if x.is_mps else x, 2)
+
+
+def blend(old: Tensor, new: Tensor, alpha: Tensor | float) -> Tensor:
+    return torch.lerp(old, new, alpha.to(new.dtype) if isinstance(alpha, Tensor) else alpha)
+
+
+def from_pixels(pixels: Tensor, dtype: torch.dtype) -> Tensor:
+    """uint8 [N, H, W, C] to [N, C, H, W] in [−1, 1]; the memory stays channels-last."""
+    return pixels.permute(0, 3, 1, 2).to(dtype) / 127.5 - 1
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """[N, C, H, W] in [−1, 1] to uint8 [N, H, W, C]."""
+    return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    # F.one_hot checks the labels' values, which a trace does not have.
+    return labels[:, None] == torch.arange(classes, device=labels.device)

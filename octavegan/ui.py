@@ -1,0 +1,57 @@
+"""Notices and progress bars, on standard error. Text is never read as markup."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from octavegan.files import printable
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    console.print(printable(message))
+
+
+class Advance(Protocol):
+    def __call__(self, done: float, label: str = ..., detail: str = ...) -> None: ...
+
+
+@contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Advance]:
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=not shows_bars(),
+    )
+    task = bar.add_task(title, total=total, detail="")
+
+    def advance(done: float, label: str = title, detail: str = "") -> None:
+        bar.update(task, completed=done, description=label, detail=detail)
+
+    with bar:
+        yield advance
+
+
+def shows_bars() -> bool:
+    return console.is_terminal or console.is_jupyter
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 2 * 86400:
+        return f"{seconds / 86400:.0f} days"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
