@@ -1,0 +1,92 @@
+"""Images that are already pixels: arrays, `.npy` and `.npz` files, and torch Datasets."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from octavegan.data.decode import Payload
+from octavegan.data.source import Source, numbered, planes_last
+from octavegan.errors import InputError
+
+IMAGE_KEYS = ("images", "x_train", "x", "X", "data", "arr_0")
+LABEL_KEYS = ("labels", "y_train", "y", "Y", "arr_1")
+
+
+def from_file(path: Path) -> Source:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return from_array(loaded)
+        with loaded:
+            keys = [key for key in IMAGE_KEYS if key in loaded] or loaded.files
+            if not keys or (keys[0] not in IMAGE_KEYS and len(keys) > 1):
+                raise InputError(f"{path} holds the arrays {keys}. Name the right one 'images'.")
+            labels = next((loaded[key] for key in LABEL_KEYS if key in loaded), None)
+            return from_array(loaded[keys[0]], labels)
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is damaged, or holds pickled objects. Save a uint8 array with numpy.save."
+        ) from None
+
+
+def from_array(images: np.ndarray, labels: np.ndarray | None = None) -> Source:
+    if images.dtype != np.uint8:
+        raise InputError(f"The array is {images.dtype}. Convert it to uint8, from 0 to 255.")
+    # [H, W, 3] is one colour picture, not H grey ones three pixels wide.
+    if images.ndim not in (3, 4) or (images.ndim == 3 and images.shape[-1] <= 4):
+        raise InputError(f"The array's shape is {images.shape}. Make it [N, H, W, C] or [N, H, W].")
+    if labels is not None and labels.size != len(images):
+        raise InputError(
+            f"There are {len(images)} images and labels of shape {labels.shape}. "
+            "Give one label per image."
+        )
+    classes = [] if labels is None else [str(label) for label in labels.ravel().tolist()]
+    return numbered(len(images), lambda index: _pixels(images[index]), classes)
+
+
+def from_dataset(dataset: Any, labelled: bool) -> Source:
+    """`dataset[i]` is an image or an (image, label) pair, as in torchvision."""
+
+    def read(index: int) -> Payload:
+        item = dataset[index]
+        image = item[0] if isinstance(item, tuple | list) else item
+        return image if isinstance(image, Image.Image) else _pixels(as_array(image))
+
+    def class_of(index: int) -> str:
+        item = dataset[index]
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise InputError("With classes, each item of a Dataset must be (image, label).")
+        label = as_array(item[1]).item()
+        names = getattr(dataset, "classes", None)
+        return str(names[label] if names and isinstance(label, int) else label)
+
+    count = len(dataset)
+    return numbered(count, read, [class_of(index) for index in range(count)] if labelled else [])
+
+
+def as_array(value: Any) -> np.ndarray:
+    return value.numpy(force=True) if hasattr(value, "numpy") else np.asarray(value)
+
+
+def _pixels(image: np.ndarray) -> np.ndarray:
+    """uint8 [H, W, C], from either order of axes, and from floats in [0, 1] too."""
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim == 3 and image.shape[-1] > 4:
+        image = planes_last(image)
+    if image.ndim != 3 or not 1 <= image.shape[-1] <= 4:
+        raise InputError("Each image must be [H, W, C] or [C, H, W], with 1 to 4 channels.")
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype.kind != "f" or not (image.min() >= 0 and image.max() <= 1):
+        raise InputError(
+            f"An image is {image.dtype}, from {image.min():g} to {image.max():g}. "
+            "Give uint8, or floats from 0 to 1 without normalisation."
+        )
+    return (image * 255).round().astype(np.uint8)

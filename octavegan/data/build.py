@@ -1,0 +1,125 @@
+"""Decodes a whole Source, in parallel, into one file of raw pixels and its Contents."""
+
+import hashlib
+import math
+import shutil
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from octavegan import ui
+from octavegan.config import Size
+from octavegan.data.decode import Decoded, Payload, Unusable, decode, pillow_limits, short_side
+from octavegan.data.source import Source
+from octavegan.errors import InputError
+from octavegan.parallel import in_parallel
+
+SURVEYED = 256  # images whose headers decide the automatic size
+CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """Describes a file of uint8 pixels [N, H, W, 3]."""
+
+    names: list[str]
+    classes: list[str | None]  # of each image
+    grey: bool  # all three channels are equal throughout
+    digest: str  # of the pixels
+    skipped: list[dict[str, str]]  # {path, reason}
+    notes: dict[str, int]  # how many images each applies to
+    ignored: dict[str, int]
+
+
+def typical_side(source: Source) -> int:
+    """The median short side of an even spread of the images."""
+    if source.side:
+        return source.side
+    sides = []
+    with pillow_limits():
+        for index in range(0, len(source.names), max(len(source.names) // SURVEYED, 1)):
+            with suppress(Unusable):
+                sides.append(short_side(source.read(index)))
+    return statistics.median_high(sides or [32])
+
+
+def build(source: Source, size: Size, grey: bool, path: Path) -> Contents:
+    count, row_bytes = len(source.names), 3 * math.prod(size)
+    if count * row_bytes > (free := shutil.disk_usage(path.parent).free):
+        raise InputError(
+            f"{count:,} images at {size} need {count * row_bytes / 1e9:.1f} GB, and {path.parent} "
+            f"has {free / 1e9:.1f} GB free. Use a smaller --size, or set OCTAVEGAN_CACHE."
+        )
+    order = sorted(range(count), key=source.names.__getitem__) if source.sort else range(count)
+    row_of = np.argsort(order).tolist()
+    notes: Counter[str] = Counter()
+    skipped: dict[int, str] = {}
+    digests: dict[int, bytes] = {}
+    all_grey = True
+    with path.open("w+b") as file, pillow_limits(), ui.progress_bar("Reading", count) as advance:
+        for index, result in enumerate(_decoded(source, size, grey)):
+            if isinstance(result, Unusable):
+                skipped[index] = str(result)
+                continue
+            pixels = result.pixels
+            file.seek(row_of[index] * row_bytes)
+            file.write(pixels.data)
+            digests[index] = hashlib.sha256(pixels.data).digest()
+            all_grey = all_grey and bool((pixels == pixels[..., :1]).all())
+            notes.update(result.notes)
+            advance(index + 1)
+        kept = [index for index in order if index not in skipped]
+        _close_gaps(file, [row_of[index] for index in kept], row_bytes)
+    return Contents(
+        names=[source.names[index] for index in kept],
+        classes=[source.classes[index] for index in kept],
+        grey=all_grey,
+        digest=hashlib.sha256(b"".join(digests[index] for index in kept)).hexdigest(),
+        skipped=[{"path": source.names[i], "reason": skipped[i]} for i in order if i in skipped],
+        notes=dict(notes),
+        ignored=source.ignored,
+    )
+
+
+def _decoded(source: Source, size: Size, grey: bool) -> Iterator[Decoded | Unusable]:
+    def attempt(payload: Payload | Unusable) -> Decoded | Unusable:
+        try:
+            return payload if isinstance(payload, Unusable) else decode(payload, size, grey)
+        except Unusable as reason:
+            return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
+
+    for results in in_parallel(lambda chunk: list(map(attempt, chunk)), _chunks(source, size)):
+        yield from results
+
+
+def _chunks(source: Source, size: Size) -> Iterator[list[Payload | Unusable]]:
+    """Small images travel many at a time, or handing them over would cost more than decoding."""
+    chunk: list[Payload | Unusable] = []
+    weight = 0
+    for index in range(len(source.names)):
+        try:
+            chunk.append(payload := source.read(index))
+            weight += 3 * math.prod(size) + (len(payload) if isinstance(payload, bytes) else 0)
+        except Unusable as reason:
+            chunk.append(reason)
+        if len(chunk) == CHUNK_IMAGES or weight >= CHUNK_BYTES:
+            yield chunk
+            chunk, weight = [], 0
+    yield chunk
+
+
+def _close_gaps(file: IO[bytes], rows: list[int], row_bytes: int) -> None:
+    """Moves `rows`, which ascend, to the front of the file."""
+    for new, old in enumerate(rows):
+        if new != old:
+            file.seek(old * row_bytes)
+            data = file.read(row_bytes)
+            file.seek(new * row_bytes)
+            file.write(data)
+    file.truncate(len(rows) * row_bytes)

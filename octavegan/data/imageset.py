@@ -1,0 +1,100 @@
+"""Decoded images, ready to train on, and the settings that say how they were prepared."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from octavegan import ui
+from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting
+from octavegan.data.build import Contents
+from octavegan.errors import InputError
+
+
+class DataSettings(Settings):
+    source: str | None = None  # an absolute path or a built-in name
+    size: SizeSetting | None = None  # automatic: a power of two near the images' short side
+    max_size: Annotated[int, Field(ge=4, le=MAX_SIDE)] = 1024  # bounds the automatic size
+    channels: int | None = None  # automatic: 1 if every image is grey, else 3
+    classes: bool = False
+    mirror: bool = True
+
+    @field_validator("channels")
+    @classmethod
+    def _grey_or_colour(cls, channels: int | None) -> int | None:
+        if channels not in (None, 1, 3):
+            raise InputError("use 1 for grey or 3 for colour")
+        return channels
+
+    def size_for(self, side: int) -> Size:
+        """The automatic size. It enlarges by 15% at most, so 28 gives 32 and 240 gives 256."""
+        power = max(2 ** int(math.log2(min(side * 1.15, self.max_size))), 4)
+        return Size(power, power)
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    pixels: np.ndarray  # uint8 [N, H, W, C], memory-mapped
+    contents: Contents
+    fingerprint: str  # of the files that it was decoded from
+
+    @property
+    def size(self) -> Size:
+        return Size(self.pixels.shape[2], self.pixels.shape[1])
+
+    @property
+    def channels(self) -> int:
+        return self.pixels.shape[3]
+
+    @cached_property
+    def classes(self) -> list[str]:
+        names = {name for name in self.contents.classes if name is not None}
+        return sorted(names, key=lambda name: (int(name) if name.isdecimal() else math.inf, name))
+
+    def labels(self, wanted: bool) -> np.ndarray:
+        """Each image's index in `classes`, or zeros."""
+        if not wanted:
+            return np.zeros(len(self.pixels), np.int64)
+        if len(self.classes) < 2:
+            raise InputError(
+                "--classes needs at least two subfolders of images, or data with labels. "
+                "Sort the images into one subfolder per class, or drop --classes."
+            )
+        if None in self.contents.classes:
+            loose = self.contents.names[self.contents.classes.index(None)]
+            raise InputError(
+                f"{loose} is in no class's subfolder "
+                f"({ui.counted(self.contents.classes.count(None), 'such image')}). "
+                "Move each into one, or drop --classes."
+            )
+        index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
+        return np.array([index[name] for name in self.contents.classes], np.int64)
+
+    def digest(self, labelled: bool) -> str:
+        """Equal for two sets exactly when training cannot tell them apart."""
+        labels = self.labels(labelled).astype("<i8").tobytes()
+        return hashlib.sha256(self.contents.digest.encode() + labels).hexdigest()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "images": len(self.pixels),
+            "size": list(self.size),
+            "channels": self.channels,
+            "classes": self.classes,
+            "skipped": self.contents.skipped,
+            "notes": self.contents.notes,
+            "ignored": self.contents.ignored,
+        }
+
+    def describe(self) -> list[str]:
+        """Lines for the user: what is used, what was changed, and what is skipped."""
+        kind = "grey" if self.channels == 1 else "colour"
+        return [
+            f"{ui.counted(len(self.pixels), 'image')}, {self.size}, {kind}",
+            *(f"  {ui.counted(n, 'image')}, {note}" for note, n in self.contents.notes.items()),
+            *(f"  skipped {skip['path']}: {skip['reason']}" for skip in self.contents.skipped),
+        ]

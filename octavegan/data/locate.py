@@ -1,0 +1,106 @@
+"""Turns DATA, as typed, into a Source, and notices when it changes."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+
+from platformdirs import user_cache_path
+
+from octavegan.data import arrays, containers, demo, official
+from octavegan.data.containers import Member
+from octavegan.data.decode import SUFFIXES, Payload, Unusable
+from octavegan.data.source import Source, folder_classes
+from octavegan.errors import InputError
+
+NAMES = ("demo", *official.DOWNLOADS)
+# Pictures that cannot be read are named, where other files are passed over.
+UNREADABLE = frozenset(
+    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".exr", ".jxl", ".psd", ".svg"}
+)
+MAX_MEMBER_BYTES = 2 * 2**30
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
+
+
+def locate(data: str | os.PathLike[str]) -> str:
+    """A built-in name or an absolute path, which means the same from any folder."""
+    path = Path(data).expanduser()
+    if data in NAMES and (not path.exists() or containers.is_run_folder(path)):
+        return str(data)
+    if not os.fspath(data) or not path.exists():
+        raise InputError(
+            f"There is no file or folder {os.fspath(data)!r}. Give a folder of images, a .zip or "
+            f".tar of them, a .npy or .npz file, or one of: {', '.join(NAMES)}."
+        )
+    return str(path.resolve())
+
+
+def fingerprint(location: str) -> str:
+    """Changes whenever a file is added, removed, renamed or rewritten. Reads no contents."""
+    if location in NAMES:
+        return f"v{demo.VERSION}" if location == "demo" else "official"
+    path = Path(location)
+    files = containers.walk(path) if path.is_dir() else [("", path.stat())]
+    digest = hashlib.sha256()
+    for name, stat in files:
+        if not name or _is_picture(name) or official.is_part(name):
+            # ctime catches a replacement that keeps its size and modification time.
+            digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()[:24]
+
+
+@contextmanager
+def opened(location: str, labelled: bool, scratch: Path) -> Iterator[Source]:
+    if location == "demo":
+        yield demo.demo_source()
+        return
+    named = location in official.DOWNLOADS
+    path = official.download(location, cache_root() / "downloads") if named else Path(location)
+    if path.is_dir() or containers.is_archive(path):
+        with containers.members(path) as members, ExitStack() as stack:
+            yield official.recognise(members, labelled, scratch, stack) or _image_files(members)
+    elif path.suffix.lower() in (".npy", ".npz"):
+        yield arrays.from_file(path)
+    else:
+        raise InputError(
+            f"{path} is a single file. Give the folder that holds the images, "
+            "a .zip or .tar of them, or a .npy or .npz file."
+        )
+
+
+def _suffix(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def _is_picture(name: str) -> bool:
+    suffix = _suffix(name)
+    return suffix in SUFFIXES or suffix in UNREADABLE
+
+
+def _image_files(members: Sequence[Member]) -> Source:
+    pictures = [member for member in members if _is_picture(member.name)]
+
+    def read(index: int) -> Payload:
+        member = pictures[index]
+        if _suffix(member.name) in UNREADABLE:
+            raise Unusable("this format is not read: export it as JPEG, PNG or TIFF")
+        if member.path:
+            return member.path
+        if member.size > MAX_MEMBER_BYTES:
+            raise Unusable(f"larger than the limit of {MAX_MEMBER_BYTES >> 30} GiB in an archive")
+        try:
+            with member.open() as file:
+                return file.read()
+        except (*containers.DAMAGE, NotImplementedError) as error:
+            raise Unusable(f"cannot be unpacked: {error}") from None
+
+    names = [member.name for member in pictures]
+    others = Counter(_suffix(m.name) or "no suffix" for m in members if not _is_picture(m.name))
+    return Source(
+        names=names, read=read, classes=folder_classes(names), sort=True, ignored=dict(others)
+    )

@@ -1,0 +1,42 @@
+"""The form that every kind of DATA is brought to before decoding."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from octavegan.data.decode import Payload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    names: Sequence[str]  # relative paths, in the order that is quickest to read
+    read: Callable[[int], Payload]  # called from one thread; may raise Unusable
+    classes: Sequence[str | None]  # of each image
+    sort: bool = False  # store by name, so that a folder and its archive give the same set
+    side: int | None = None  # the natural short side, if the images cannot tell
+    ignored: dict[str, int] = field(default_factory=dict)  # other files, counted by suffix
+    split_by_labels: bool = False  # asking for labels would have given other images
+
+
+def numbered(count: int, read: Callable[[int], Payload], classes: Sequence[str] = ()) -> Source:
+    """A source whose images have no names of their own."""
+    names = [f"{index:0{len(str(count))}}" for index in range(count)]
+    return Source(names=names, read=read, classes=classes or [None] * count)
+
+
+def folder_classes(names: Sequence[str]) -> list[str | None]:
+    """Each file's first folder, below any that all of them share."""
+    folders = [unicodedata.normalize("NFC", name).split("/")[:-1] for name in names]
+    shared = 0
+    for level in zip(*folders, strict=False):
+        if len(set(level)) > 1:
+            break
+        shared += 1
+    return [parts[shared] if len(parts) > shared else None for parts in folders]
+
+
+def planes_last(images: np.ndarray) -> np.ndarray:
+    """A view of [..., C, H, W] as [..., H, W, C]."""
+    return np.moveaxis(images, -3, -1)
