@@ -1,0 +1,1 @@
+"""Each method turns its settings into a Plan."""

@@ -1,0 +1,1 @@
+"""Networks. They know nothing of losses or schedules."""

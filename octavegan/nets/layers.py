@@ -1,0 +1,106 @@
+"""Layers with an equalised learning rate, and PGGAN's two normalisations.
+
+Weights are stored as fp32 N(0, 1) and scaled on use. Each layer computes in its input's type.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from octavegan.ops import at_least_fp32
+
+HE_GAIN = math.sqrt(2)
+
+Gains = Callable[[int], Tensor]
+"""Given a layer's number of input channels C, a factor for each image and channel, [N, C]."""
+
+
+def leaky(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, 0.2)
+
+
+def pixel_norm(x: Tensor) -> Tensor:
+    """Gives each pixel's vector of channels a mean square of 1."""
+    mean_square = at_least_fp32(x).square().mean(1, keepdim=True)
+    return x * (mean_square + 1e-8).rsqrt().to(x.dtype)
+
+
+def group_stddev(x: Tensor, group: int, parts: int = 1) -> Tensor:
+    """The spread within strided groups of images, [N].
+
+    `x` joins `parts` batches, such as reals and fakes; no group crosses from one to the next.
+    """
+    groups = at_least_fp32(x).unflatten(0, (parts, group, -1))  # [parts, group, M, C, H, W]
+    variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
+    spread = (variance + 1e-8).sqrt().mean((2, 3, 4))  # [parts, M]
+    return spread.repeat(1, group).flatten().to(x.dtype)
+
+
+class Equalised(nn.Module):
+    def __init__(self, shape: tuple[int, ...], gain: float, fan_in: int, biases: int) -> None:
+        super().__init__()
+        layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
+        self.weight = nn.Parameter(torch.randn(shape).contiguous(memory_format=layout))
+        self.bias = nn.Parameter(torch.zeros(biases)) if biases else None
+        self.scale = gain / math.sqrt(fan_in)
+
+    def kernel(self) -> Tensor:
+        return self.weight * self.scale
+
+    def operands(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.kernel().to(x.dtype), None if self.bias is None else self.bias.to(x.dtype)
+
+
+class Dense(Equalised):
+    def __init__(self, inputs: int, outputs: int, gain: float = HE_GAIN, bias: bool = True) -> None:
+        super().__init__((outputs, inputs), gain, inputs, outputs if bias else 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, *self.operands(x))
+
+
+class Conv(Equalised):
+    def __init__(self, inputs: int, outputs: int, side: int = 3, gain: float = HE_GAIN) -> None:
+        super().__init__((outputs, inputs, side, side), gain, inputs * side**2, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, *self.operands(x), padding=self.weight.shape[-1] // 2)
+
+
+class UpConv(Equalised):
+    """Nearest ×2 then a 3×3 convolution, as one transposed convolution with 4/9 of the work.
+
+    The weight is stored the way that operation reads it: [inputs, outputs, 3, 3], flipped.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__((inputs, outputs, 3, 3), HE_GAIN, fan_in=9 * inputs, biases=outputs)
+
+    def kernel(self) -> Tensor:
+        # Each input pixel fills a 2×2 block, so its footprint is four shifted kernels.
+        kernel = super().kernel()
+        kernel = F.pad(kernel, (0, 0, 1, 0)) + F.pad(kernel, (0, 0, 0, 1))
+        return F.pad(kernel, (1, 0)) + F.pad(kernel, (0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv_transpose2d(x, *self.operands(x), stride=2, padding=1)
+
+
+class ConvWithScalar(Conv):
+    """A 3×3 convolution over `x` and one more channel that is constant within each image.
+
+    That channel is convolved apart, because fast kernels want a multiple of 8 inputs.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.scalar_weight = nn.Parameter(torch.randn(outputs, 1, 3, 3))
+        self.scale = HE_GAIN / math.sqrt((inputs + 1) * 9)
+
+    def forward(self, x: Tensor, scalar: Tensor) -> Tensor:  # type: ignore[override]
+        ones = self.scalar_weight.new_ones(1, 1, *x.shape[2:])
+        response = F.conv2d(ones, self.scalar_weight * self.scale, padding=1)  # [1, C, H, W]
+        return super().forward(x) + scalar[:, None, None, None] * response.to(x.dtype)

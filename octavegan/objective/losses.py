@@ -1,0 +1,56 @@
+"""Adversarial losses, as functions of the critic's scores [N]."""
+
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from octavegan.config import Settings
+
+
+class LossSettings(Settings):
+    kind: Literal["wgan-gp", "lsgan"] = "wgan-gp"
+    penalty_weight: NonNegativeFloat = 10.0  # wgan-gp
+    penalty_target: PositiveFloat = 1.0  # wgan-gp: γ, the slope that the critic is held to
+    drift_weight: NonNegativeFloat = 0.001  # wgan-gp: keeps the scores of reals near 0
+    fake_weight: PositiveFloat = 0.1  # lsgan
+    class_weight: NonNegativeFloat = 1.0  # the AC-GAN terms, when there are classes
+
+    def for_critic(self, real: Tensor, fake: Tensor) -> Tensor:
+        if self.kind == "lsgan":  # PGGAN's targets are 0 for reals and 1 for fakes
+            return (real.square() + self.fake_weight * (fake - 1).square()).mean()
+        return (fake - real + self.drift_weight * real.square()).mean()
+
+    def for_generator(self, fake: Tensor) -> Tensor:
+        return fake.square().mean() if self.kind == "lsgan" else -fake.mean()
+
+
+class AdaptiveNoise(nn.Module):
+    """Multiplicative noise that hampers an LSGAN critic once it spots fakes too easily."""
+
+    confidence: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("confidence", torch.zeros(()))
+
+    def strength(self) -> Tensor:
+        return 0.2 * (self.confidence - 0.5).clamp(min=0).square()
+
+    def observe(self, fake_scores: Tensor) -> None:
+        self.confidence.lerp_(fake_scores.detach().mean().clamp(0, 1), 0.1)
+
+    def forward(self, normals: Tensor) -> "ChannelGains":
+        return ChannelGains(normals * self.strength())
+
+
+class ChannelGains:
+    """Deals out one pass's noise [N, channels of all layers], a layer at a time."""
+
+    def __init__(self, noise: Tensor) -> None:
+        self.unused = noise
+
+    def __call__(self, channels: int) -> Tensor:
+        noise, self.unused = self.unused[:, :channels], self.unused[:, channels:]
+        return 1 + channels**0.5 * noise
