@@ -1,0 +1,3 @@
+from octavegan.cli import main
+
+main()

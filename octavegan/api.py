@@ -1,0 +1,265 @@
+"""Training and inspection from Python. The commands of the same names call these."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from octavegan import model, ui
+from octavegan.config import read_toml
+from octavegan.data import cache
+from octavegan.data.imageset import ImageSet
+from octavegan.data.locate import locate
+from octavegan.errors import InputError
+from octavegan.files import replacing, write_text
+from octavegan.hardware import describe, pick_device, pick_dtype, place
+from octavegan.plan import Plan
+from octavegan.presets import RunConfig, compose, one_length
+from octavegan.rng import seeded
+from octavegan.sampler import Pictures
+from octavegan.storage import check_version
+from octavegan.training import loop
+from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.folder import Run
+from octavegan.training.position import Position, Unit
+from octavegan.training.settings import TrainSettings
+
+
+class Indexable(Protocol):
+    """An array, a tensor, a list of images, or a torch Dataset."""
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+AnyPath = str | os.PathLike[str]
+Data = AnyPath | Indexable
+AnySize = int | str | Sequence[int]
+
+
+def train(
+    data: Data,
+    *,
+    out: AnyPath | None = None,
+    preset: str | None = None,
+    size: AnySize | None = None,
+    minutes: float | None = None,
+    images: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    classes: bool | None = None,
+    device: str | None = None,
+    config: AnyPath | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Run:
+    """Trains a new run in `out`, by default a new folder under `runs/`.
+
+    `settings` changes any setting by dotted name, such as `{"checkpoint.seconds": 30}`.
+    """
+    flags = _train_flags(minutes, images, batch, device) | _data_flags(size, classes)
+    flags |= {} if seed is None else {"seed": seed}
+    wanted = compose(preset, Path(config) if config else None, {**(settings or {}), **flags})
+    if out is not None:
+        Run(Path(out).expanduser()).require_unused()
+    wanted, dataset = _prepare(data, wanted)
+    plan = _plan(wanted, dataset)
+    if not (wanted.train.images or wanted.train.minutes):
+        wanted = wanted.changed({"train.images": sum(stage.length for stage in plan.stages)})
+        ui.say("This preset runs its whole published schedule; --minutes M fits it into less.")
+
+    run = _new_run(wanted) if out is None else Run(Path(out).expanduser())
+    with run.locked():
+        run.require_unused()
+        if wanted.data.source is None:
+            _store(dataset, run, wanted.data.classes)
+        write_text(run.config, wanted.to_toml())
+        _train(run, wanted, dataset, plan, _start(wanted), {})
+    return run
+
+
+def resume(
+    run: AnyPath,
+    *,
+    minutes: float | None = None,
+    images: int | None = None,
+    batch: int | None = None,
+    device: str | None = None,
+    data: AnyPath | None = None,
+) -> Run:
+    """Continues a run. With `minutes` or `images`, it trains for that much more.
+
+    `data` says where the images are now, and accepts them even if they have changed.
+    """
+    run = Run(Path(run).expanduser())
+    if not run.config.is_file():
+        raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
+    with run.locked():
+        stored = read_toml(run.config)
+        check_version(run.config, stored.get("format_version"))
+        config = RunConfig.parse(stored).changed(_train_flags(None, None, batch, device))
+        if data is not None:
+            config = config.changed({"data.source": locate(data)})
+        extension = _length(config.changed(one_length(_train_flags(minutes, images))).train)
+        saved = Checkpoint.read(run.checkpoint) if run.checkpoint.exists() else None
+
+        dataset = _data_of(run, config, saved, accept_changes=data is not None)
+        plan = _plan(config, dataset)
+        position = saved.position if saved else _start(config)
+        if saved:
+            saved.restore(plan)
+        if minutes or images:
+            position.extend(*extension)
+        elif position.is_finished(plan.stages):
+            ui.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
+            return run
+        write_text(run.config, config.to_toml())
+        optimizers = saved.optimizers if saved else {}
+        del saved  # a second copy of every weight
+        _train(run, config, dataset, plan, position, optimizers)
+    return run
+
+
+def inspect(
+    data: Data,
+    *,
+    size: AnySize | None = None,
+    preset: str | None = None,
+    classes: bool | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> ImageSet:
+    """The images exactly as `train` would see them: `.pixels`, `.classes`, `.summary()`."""
+    config = compose(preset, None, {**(settings or {}), **_data_flags(size, classes)})
+    return _prepare(data, config)[1]
+
+
+def _train_flags(
+    minutes: float | None, images: int | None, batch: int | None = None, device: str | None = None
+) -> dict[str, object]:
+    flags = {"minutes": minutes, "images": images, "batch": batch, "device": device}
+    return {f"train.{name}": value for name, value in flags.items() if value is not None}
+
+
+def _data_flags(size: AnySize | None, classes: bool | None) -> dict[str, object]:
+    flags = {"data.size": size, "data.classes": classes}
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _prepare(data: Data, config: RunConfig) -> tuple[RunConfig, ImageSet]:
+    """The images, and `config` with what they decided filled in."""
+    source = locate(data) if isinstance(data, str | os.PathLike) else None
+    config = config.changed({"data.source": source})
+    dataset = cache.prepare(config.data) if source else cache.prepare_in_memory(data, config.data)
+    dataset.labels(config.data.classes)  # refuses unusable classes
+    return config.changed({"data.size": dataset.size, "data.channels": dataset.channels}), dataset
+
+
+def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
+    labels: dict[str, Any] = {"labels": np.array(dataset.contents.classes)} if labelled else {}
+    with replacing(run.data) as scratch, scratch.open("wb") as file:
+        np.savez(file, images=dataset.pixels, **labels)
+
+
+def _data_of(
+    run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
+) -> ImageSet:
+    settings = config.data.changed({"source": config.data.source or str(run.data.resolve())})
+    dataset = cache.prepare(settings, saved.data["fingerprint"] if saved else None)
+    if saved and not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
+        raise InputError(
+            f"The images in {settings.source} have changed since this run was saved. Restore "
+            f"them, or go on with them as they are now: --data {settings.source}"
+        )
+    if saved and saved.data["classes"] != list(_pictures(config, dataset).classes):
+        raise InputError(
+            f"This run has the classes {saved.data['classes']}, and the data has "
+            f"{dataset.classes}. Give data with the run's classes."
+        )
+    return dataset
+
+
+def _pictures(config: RunConfig, dataset: ImageSet) -> Pictures:
+    classes = tuple(dataset.classes) if config.data.classes else ()
+    return Pictures(size=dataset.size, channels=dataset.channels, classes=classes)
+
+
+def _plan(config: RunConfig, dataset: ImageSet) -> Plan:
+    device = pick_device(config.train.device)
+    with seeded(config.seed, "weights"):  # on the CPU, so that every device starts alike
+        plan = config.method.plan(
+            _pictures(config, dataset),
+            batch=config.train.batch,
+            mirror=config.data.mirror,
+            dtype=pick_dtype(config.train.precision, device),
+        )
+    place(plan.nets, device)
+    place(plan.sampler, device)
+    return plan
+
+
+def _length(settings: TrainSettings) -> tuple[Unit, float]:
+    if settings.minutes:
+        return "seconds", 60 * settings.minutes
+    if settings.images:
+        return "images", settings.images
+    raise InputError("The run's config.toml gives no length. Add train.images or train.minutes.")
+
+
+def _start(config: RunConfig) -> Position:
+    unit, amount = _length(config.train)
+    return Position(unit=unit, ends=amount)
+
+
+def _new_run(config: RunConfig) -> Run:
+    name = Path(config.data.source or "data").name.partition(".")[0]
+    Path("runs").mkdir(exist_ok=True)
+    for number in count(1):
+        path = Path("runs") / f"{name}-{number:03}"
+        try:
+            path.mkdir()  # claims the name, even against a run started at the same moment
+        except FileExistsError:
+            continue
+        break
+    return Run(path)
+
+
+def _train(
+    run: Run,
+    config: RunConfig,
+    dataset: ImageSet,
+    plan: Plan,
+    position: Position,
+    optimizers: dict[str, Any],
+) -> None:
+    device, pictures = pick_device(config.train.device), _pictures(config, dataset)
+    precision = str(pick_dtype(config.train.precision, device)).removeprefix("torch.")
+    left = max(position.ends - position.spent, 0)
+    length = ui.duration(left) if position.unit == "seconds" else f"{left:,.0f} images"
+    ui.say("Data: " + "\n".join(dataset.describe()))
+    if pictures.classes:
+        ui.say(f"Classes: {', '.join(pictures.classes)}")
+    ui.say(
+        f"Training {config.preset} for {length} on {describe(device)}, {precision}, in {run.path}"
+    )
+
+    blueprint = model.Blueprint(method=config.method, pictures=pictures)
+    job = loop.Job(
+        plan=plan,
+        pixels=dataset.pixels,
+        labels=dataset.labels(config.data.classes),
+        data_identity={
+            "fingerprint": dataset.fingerprint,
+            "digest": dataset.digest(config.data.classes),
+            "classes": pictures.classes,
+        },
+        run=run,
+        seed=config.seed,
+        device=device,
+        mode=config.train.mode,
+        checkpoint_seconds=config.checkpoint.seconds,
+        log_seconds=config.log.seconds,
+        save_model=lambda: model.save(run.latest, blueprint, plan.sampler),
+    )
+    loop.train(job, position, optimizers)
+    ui.say(f"Done: {position.images:,} images in {ui.duration(position.seconds)}.")

@@ -1,0 +1,193 @@
+"""The `octavegan` command. Each command imports what it needs, so `--help` stays instant."""
+
+import errno
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from octavegan import ui
+from octavegan.errors import InputError, Interrupted, TrainingError
+from octavegan.files import printable
+
+app = typer.Typer(
+    help="Turn a folder of images into a generator.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[
+    str,
+    Argument(help="A folder, .zip or .tar of images, a .npy or .npz, or: demo, cifar10, stl10."),
+]
+Preset = Annotated[str | None, Option(help="The recipe; `octavegan presets` lists them.")]
+Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Default: from the data.")]
+Batch = Annotated[int | None, Option(help="Images per batch.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
+Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
+]
+
+
+def _settings(assignments: list[str] | None) -> dict[str, object]:
+    from octavegan.config import parse_assignment
+
+    return dict(map(parse_assignment, assignments or []))
+
+
+@contextmanager
+def _reporting_stop() -> Iterator[None]:
+    """Typer would end on a KeyboardInterrupt in silence."""
+    try:
+        yield
+    except Interrupted as stop:
+        ui.say(str(stop))
+        raise typer.Exit(128 + stop.signal) from None
+
+
+@app.command()
+@_reporting_stop()
+def train(
+    data: Data,
+    out: Annotated[Path | None, Option(help="The run's folder. Default: new, in runs/.")] = None,
+    preset: Preset = None,
+    size: Size = None,
+    minutes: Annotated[float | None, Option(help="Fit the whole schedule into this.")] = None,
+    images: Annotated[int | None, Option(help="Or into this many real images.")] = None,
+    batch: Batch = None,
+    seed: Annotated[
+        int | None, Option(help="Decides the weights, the order and the noise.")
+    ] = None,
+    classes: Classes = False,
+    device: Device = None,
+    config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train a generator on your images."""
+    from octavegan import api
+
+    run = api.train(
+        data,
+        out=out,
+        preset=preset,
+        size=size,
+        minutes=minutes,
+        images=images,
+        batch=batch,
+        seed=seed,
+        classes=classes or None,
+        device=device,
+        config=config,
+        settings=_settings(assignments),
+    )
+    _result(str(run.path))
+
+
+@app.command()
+@_reporting_stop()
+def resume(
+    run: Annotated[Path, Argument(help="The run's folder.")],
+    minutes: Annotated[float | None, Option(help="Train for this much longer.")] = None,
+    images: Annotated[int | None, Option(help="Or on this many more images.")] = None,
+    batch: Batch = None,
+    device: Device = None,
+    data: Annotated[str | None, Option(help="The images, if they have moved or changed.")] = None,
+) -> None:
+    """Continue a run, or extend a finished one."""
+    from octavegan import api
+
+    done = api.resume(run, minutes=minutes, images=images, batch=batch, device=device, data=data)
+    _result(str(done.path))
+
+
+@app.command()
+def inspect(
+    data: Data,
+    size: Size = None,
+    out: Annotated[Path | None, Option(help="Write each image here, as training sees it.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    preset: Preset = None,
+    classes: Classes = False,
+    assignments: Assignments = None,
+) -> None:
+    """Say what training would see."""
+    from octavegan import api, outputs
+
+    if out and Path(data).is_dir() and out.resolve().is_relative_to(Path(data).resolve()):
+        raise InputError(
+            f"{out} is inside the data, and would be trained on. Choose another --out."
+        )
+    dataset = api.inspect(
+        data, size=size, preset=preset, classes=classes or None, settings=_settings(assignments)
+    )
+    if out:
+        outputs.write_images(dataset, out)
+    if as_json:
+        print(json.dumps(dataset.summary(), indent=2))
+        return
+    _result("\n".join(dataset.describe()))
+    if others := dataset.contents.ignored:
+        _result("Not images: " + ", ".join(f"{suffix} ({n:,})" for suffix, n in others.items()))
+    if dataset.classes:
+        sizes = Counter(dataset.contents.classes)
+        _result("Classes: " + ", ".join(f"{name} ({sizes[name]:,})" for name in dataset.classes))
+
+
+@app.command()
+def sample(
+    model: Annotated[Path, Argument(help="A run folder or a .safetensors file.")],
+    seeds: Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")] = "0-63",
+    out: Annotated[Path, Option(help="A folder for one file per seed, or GRID.png.")] = Path(
+        "samples.png"
+    ),
+    class_name: Annotated[str | None, Option("--class", help="Draw only this class.")] = None,
+    batch: Batch = None,
+    device: Device = None,
+) -> None:
+    """Draw pictures from a trained model."""
+    from octavegan import outputs
+    from octavegan.model import load
+
+    chosen = outputs.parse_seeds(seeds)
+    outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch)
+    _result(str(out))
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(help="Print this preset as TOML.")] = None,
+) -> None:
+    """List the presets, or print one."""
+    from octavegan.presets import DEFAULT, PRESETS, compose
+
+    if name:
+        print(compose(name).to_toml(), end="")
+        return
+    for known, recipe in PRESETS.items():
+        print(f"{known:15} {recipe.__doc__}{' The default.' if known == DEFAULT else ''}")
+
+
+def _result(text: str) -> None:
+    typer.echo(printable(text))
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, TrainingError) as error:
+        ui.say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some space and try again." if full else "Check the path and its permissions."
+        ui.say(f"Error: {error}. {remedy}")
+        sys.exit(1 if full or not error.filename else 2)

@@ -1,0 +1,48 @@
+"""Model files: a Sampler's weights, with the settings that rebuild it."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from octavegan.config import Settings
+from octavegan.errors import InputError
+from octavegan.hardware import pick_device, place
+from octavegan.methods.progressive import Progressive
+from octavegan.sampler import Pictures, Sampler
+from octavegan.storage import read_tensors, write_tensors
+from octavegan.training.folder import Run
+
+
+class Blueprint(Settings):
+    """A model's header. It names no path, so a model can be shared as it is."""
+
+    method: Progressive
+    pictures: Pictures
+
+
+def save(path: Path, blueprint: Blueprint, sampler: Sampler) -> None:
+    write_tensors(
+        path, "model", {"blueprint": blueprint.model_dump(mode="json")}, sampler.state_dict()
+    )
+
+
+def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
+    """Opens a run folder (its best model, else its latest) or a `.safetensors` file."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        run = Run(path)
+        path = run.best if run.best.exists() else run.latest
+    if not path.is_file():
+        raise InputError(f"There is no model at {model}. Give a run folder or a .safetensors file.")
+    header, tensors = read_tensors(path, "model")
+    blueprint = Blueprint.parse(header.get("blueprint", {}))
+    with torch.device("meta"):  # the file's own tensors become the weights
+        sampler = blueprint.method.sampler(blueprint.pictures)
+    try:
+        sampler.load_state_dict(tensors, assign=True)
+    except RuntimeError:
+        raise InputError(f"The weights in {path} do not match its header. Copy it again.") from None
+    sampler.to(memory_format=torch.channels_last)
+    place(sampler, pick_device(device))
+    return sampler.eval()

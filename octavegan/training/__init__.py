@@ -1,0 +1,1 @@
+"""The one trainer. It runs any Plan and knows no method by name."""

@@ -1,0 +1,78 @@
+"""The files of a run, and the lock that gives them one writer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from octavegan.errors import InputError
+from octavegan.files import PARTIAL
+
+LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def latest(self) -> Path:
+        return self.path / "latest.safetensors"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.jsonl"
+
+    @property
+    def samples(self) -> Path:
+        return self.path / "samples"
+
+    @property
+    def data(self) -> Path:
+        """Holds images that were handed over in memory, so that the run can resume."""
+        return self.path / "data.npz"
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with `octavegan resume "
+                f"{self.path}`, or choose another --out."
+            )
+        if self.path.is_file() or not all(map(_is_scratch, self.path.glob("*"))):
+            raise InputError(
+                f"{self.path} exists and is not an empty folder. Choose another --out."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its holder dies, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is training {self.path}. Stop it first.") from None
+        with held:
+            yield
+
+
+def _is_scratch(path: Path) -> bool:
+    return path.name in (LOCK, ".DS_Store") or path.name.endswith(PARTIAL)

@@ -1,0 +1,34 @@
+"""From a phase's losses to gradients: the one function that every mode of execution runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from octavegan.plan import Inputs, Phase
+
+
+class Gradients(NamedTuple):
+    """What one Update comes to."""
+
+    by_group: dict[str, list[Tensor]]
+    stats: dict[str, Tensor]
+
+
+GradientFunction = Callable[[Inputs], Iterator[Gradients]]
+
+
+def gradients(
+    phase: Phase, parameters: Mapping[str, Sequence[Tensor]], inputs: Inputs
+) -> Iterator[Gradients]:
+    """Runs `phase`, pausing after each Update for the caller to apply it."""
+    for losses, stats in phase.run(inputs):
+        last = list(losses)[-1]
+        stats = {f"loss/{group}": loss for group, loss in losses.items()} | stats
+        stats = {name: value.detach() for name, value in stats.items()}
+        by_group = {
+            group: list(torch.autograd.grad(loss, parameters[group], retain_graph=group != last))
+            for group, loss in losses.items()
+        }
+        yield Gradients(by_group, stats)

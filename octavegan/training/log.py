@@ -1,0 +1,56 @@
+"""What a run records as it goes: log.jsonl, TensorBoard events and sample grids."""
+
+import json
+import math
+from collections.abc import Mapping
+
+from torch.utils.tensorboard import SummaryWriter
+
+from octavegan.files import replacing, write_text
+from octavegan.pictures import grid, to_image
+from octavegan.sampler import Sampler
+from octavegan.storage import FORMAT_VERSION
+from octavegan.training.folder import Run
+
+GRID_PIXELS = 1024  # along a grid's side, at most, unless that leaves fewer than 2×2 pictures
+
+
+class Log:
+    def __init__(self, run: Run, images: int) -> None:
+        """Forgets what was recorded after `images`, since that work is about to be done again."""
+        self.run = run
+        run.samples.mkdir(exist_ok=True)
+        lines = run.log.read_text("utf-8").splitlines() if run.log.exists() else []
+        write_text(run.log, "".join(f"{line}\n" for line in lines if _images_in(line) <= images))
+        for path in run.samples.glob("images*.png"):
+            count = path.stem.removeprefix("images")
+            if count.isdecimal() and int(count) > images:
+                path.unlink()
+        self.board = SummaryWriter(str(run.path), purge_step=images + 1, flush_secs=10)
+
+    def scalars(self, images: int, values: Mapping[str, float], words: Mapping[str, str]) -> None:
+        line = {"images": images, **words, **values, "format_version": FORMAT_VERSION}
+        with self.run.log.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+        for name, value in values.items():
+            self.board.add_scalar(name, value, images)
+
+    def grid(self, images: int, sampler: Sampler) -> None:
+        """Always the same seeds. With classes, seeds take them in turn, so each has a column."""
+        columns = min(max(GRID_PIXELS // max(sampler.size), 2), 10)
+        if 0 < len(sampler.classes) <= columns:
+            columns -= columns % len(sampler.classes)
+        sheet = grid(sampler.sample(range(columns**2)), columns)
+        with replacing(self.run.samples / f"images{images:09}.png") as scratch:
+            to_image(sheet).save(scratch, "PNG", compress_level=3)
+        self.board.add_image("samples", sheet, images, dataformats="HWC")
+
+    def close(self) -> None:
+        self.board.close()
+
+
+def _images_in(line: str) -> float:
+    try:
+        return json.loads(line)["images"]
+    except ValueError:  # the line that a kill cut short
+        return math.inf

@@ -1,0 +1,69 @@
+"""Where a run stands, and how its length maps onto the stages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from octavegan.plan import Stage
+
+Unit = Literal["images", "seconds"]
+
+
+@dataclass(kw_only=True)
+class Position:
+    """The schedule goes from the fraction `start` to 1 as `unit` goes from `begins` to `ends`."""
+
+    unit: Unit
+    ends: float
+    begins: float = 0.0
+    start: float = 0.0
+    images: int = 0
+    seconds: float = 0.0
+    stage: int = 0
+    steps: int = 0  # within the stage
+    resets: int = 0  # optimiser resets done within the stage
+
+    @property
+    def spent(self) -> float:
+        return self.images if self.unit == "images" else self.seconds
+
+    @property
+    def share_spent(self) -> float:
+        return min((self.spent - self.begins) / (self.ends - self.begins), 1.0)
+
+    @property
+    def fraction(self) -> float:
+        return self.start + (1 - self.start) * self.share_spent
+
+    def extend(self, unit: Unit, amount: float) -> None:
+        """Fits what is left of the schedule into `amount` more."""
+        self.start, self.unit = self.fraction, unit
+        self.begins, self.ends = self.spent, self.spent + amount
+
+    def progress(self, stages: Sequence[Stage]) -> float:
+        """From 0 to 1 through the current stage."""
+        low, high = self._bounds(stages)
+        return min(max((self.fraction - low) / (high - low), 0.0), 1.0)
+
+    def stage_is_over(self, stages: Sequence[Stage]) -> bool:
+        """However short the run, every stage takes a step."""
+        if self.stage == len(stages) - 1:
+            return self.steps > 0 and self.spent >= self.ends
+        return self.steps > 0 and self.progress(stages) >= 1
+
+    def is_finished(self, stages: Sequence[Stage]) -> bool:
+        return self.stage == len(stages) - 1 and self.stage_is_over(stages)
+
+    def stage_amount(self, stages: Sequence[Stage]) -> float:
+        """The images or seconds that fall to the current stage."""
+        low, high = self._bounds(stages)
+        share = (high - max(low, self.start)) / (1 - self.start) if self.start < 1 else 1.0
+        return share * (self.ends - self.begins)
+
+    def next_stage(self) -> None:
+        self.stage, self.steps, self.resets = self.stage + 1, 0, 0
+
+    def _bounds(self, stages: Sequence[Stage]) -> tuple[float, float]:
+        lengths = [stage.length for stage in stages]
+        before = sum(lengths[: self.stage])
+        return before / sum(lengths), (before + lengths[self.stage]) / sum(lengths)
