@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,7 +13,7 @@ from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
-from octavegan.files import replacing, write_text
+from octavegan.files import replacing, unused, write_text
 from octavegan.hardware import describe, pick_device, pick_dtype, place
 from octavegan.plan import Plan
 from octavegan.presets import RunConfig, compose, one_length
@@ -213,15 +212,7 @@ def _start(config: RunConfig) -> Position:
 
 def _new_run(config: RunConfig) -> Run:
     name = Path(config.data.source or "data").name.partition(".")[0]
-    Path("runs").mkdir(exist_ok=True)
-    for number in count(1):
-        path = Path("runs") / f"{name}-{number:03}"
-        try:
-            path.mkdir()  # claims the name, even against a run started at the same moment
-        except FileExistsError:
-            continue
-        break
-    return Run(path)
+    return Run(unused(Path("runs") / (name or "data")))
 
 
 def _train(

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from octavegan import ui
 from octavegan.errors import InputError, Interrupted, TrainingError
-from octavegan.files import printable
+from octavegan.files import printable, unused
 
 app = typer.Typer(
     help="Turn a folder of images into a generator.",
@@ -146,9 +146,10 @@ def inspect(
 def sample(
     model: Annotated[Path, Argument(help="A run folder or a .safetensors file.")],
     seeds: Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")] = "0-63",
-    out: Annotated[Path, Option(help="A folder for one file per seed, or GRID.png.")] = Path(
-        "samples.png"
-    ),
+    out: Annotated[
+        Path | None,
+        Option(help="A folder for one file per seed, or GRID.png. Default: a new grid."),
+    ] = None,
     class_name: Annotated[str | None, Option("--class", help="Draw only this class.")] = None,
     batch: Batch = None,
     device: Device = None,
@@ -157,7 +158,7 @@ def sample(
     from octavegan import outputs
     from octavegan.model import load
 
-    chosen = outputs.parse_seeds(seeds)
+    chosen, out = outputs.parse_seeds(seeds), out or unused(Path("samples.png"))
     outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch)
     _result(str(out))
 

@@ -21,8 +21,8 @@ class Interrupted(KeyboardInterrupt):
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among `choices`, with the likeliest one."""
+    """The error for a name that is not among `choices`, with all of a few or the likeliest."""
     choices = list(choices)
-    close = get_close_matches(name, choices, n=1)
+    close = get_close_matches(name, choices, n=1) if len(choices) > 4 else []
     remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
     return InputError(f"There is no {kind} {name!r}. {remedy}")

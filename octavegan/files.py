@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 PARTIAL = ".partial"
@@ -27,6 +28,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def unused(path: Path) -> Path:
+    """`path` with the first number, from -001 up, that no file has yet."""
+    numbered = (path.with_stem(f"{path.stem}-{number:03}") for number in count(1))
+    return next(candidate for candidate in numbered if not os.path.lexists(candidate))
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,7 @@
 """Which device to use, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, get_args
 
 import torch
@@ -41,6 +43,26 @@ def place(module: nn.Module, device: torch.device) -> None:
         for parameter in module.parameters():
             parameter.data = parameter.data.contiguous()
     module.to(device)
+
+
+def training_kernels() -> AbstractContextManager[None]:
+    """Shapes are fixed within a stage, so timing cuDNN's kernels once pays off."""
+    return _switched(torch.backends.cudnn, "benchmark", True)
+
+
+def exact_kernels() -> AbstractContextManager[None]:
+    """TF32 rounds so coarsely that a picture would depend on its batch and its device."""
+    return _switched(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+
+
+@contextmanager
+def _switched(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def describe(device: torch.device) -> str:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from octavegan.config import Settings, SizeSetting
 from octavegan.errors import InputError, unknown
+from octavegan.hardware import exact_kernels
 from octavegan.ops import to_pixels
 
 MAX_SEED = 2**32 - 1
@@ -73,8 +74,7 @@ class Sampler(nn.Module):
         """One uint8 picture per seed, [N, H, W, C]."""
         device, batch = next(self.parameters()).device, self.batch_size(batch)
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
-        # TF32 rounds so coarsely that a picture would depend on its batch and its device.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_kernels():
             for start in range(0, len(seeds), batch):
                 some = seeds[start : start + batch]
                 images = self(self.draw(some).to(device), self.labels(some, class_name).to(device))

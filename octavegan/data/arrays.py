@@ -36,8 +36,6 @@ def from_file(path: Path) -> Source:
 
 
 def from_array(images: np.ndarray, labels: np.ndarray | None = None) -> Source:
-    if images.dtype != np.uint8:
-        raise InputError(f"The array is {images.dtype}. Convert it to uint8, from 0 to 255.")
     # [H, W, 3] is one colour picture, not H grey ones three pixels wide.
     if images.ndim not in (3, 4) or (images.ndim == 3 and images.shape[-1] <= 4):
         raise InputError(f"The array's shape is {images.shape}. Make it [N, H, W, C] or [N, H, W].")

@@ -1,6 +1,7 @@
 """One image, as people save it, to the sRGB pixels that a viewer would show."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,7 +79,7 @@ def decode(payload: Payload, size: Size, grey: bool = False) -> Decoded:
         drafted = image.draft(None, (2 * max(size), 2 * max(size)))
         whole = _to_8_bit(image)
         # Asked after loading, since some readers turn the image themselves and drop the tag.
-        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _turn(image)
         stored = Size(*reversed(size)) if turn in QUARTER_TURNS else size
         small = _cover(whole, stored, drafted[1][2:] if drafted else whole.size)
         if whole.width < stored.width or whole.height < stored.height:
@@ -127,11 +128,29 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         return _deep_grey(image)
     if image.has_transparency_data:
+        _rescale_colour_key(image)
         return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
     image.load()
     if image.mode in ("L", "RGB", "CMYK", "LAB"):
         return image
     return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _rescale_colour_key(image: Image.Image) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that marks the hidden ones."""
+    tiles = getattr(image, "tile", None)  # emptied by loading
+    stored = tiles[0].args if tiles and image.format == "PNG" else None
+    if stored == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
+    elif stored in ("L;2", "L;4"):
+        image.info["transparency"] *= 255 // (2 ** int(stored[-1]) - 1)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers show such a picture as stored
+        return None
 
 
 def _deep_grey(image: Image.Image) -> Image.Image:
@@ -142,6 +161,8 @@ def _deep_grey(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     if not (values.min() >= 0 and values.max() <= white):
         raise ValueError(f"values outside 0 to {white}: save it with 8 or 16 bits per channel")
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # a TIFF in which 0 is white
+        values = white - values
     planes = [(values * np.float32(255 / white)).round().astype(np.uint8)]
     if "transparency" in image.info:
         planes.append((values != image.info["transparency"]) * np.uint8(255))

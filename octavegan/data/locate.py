@@ -2,16 +2,17 @@
 
 import hashlib
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from octavegan.data import arrays, containers, demo, official
 from octavegan.data.containers import Member
-from octavegan.data.decode import SUFFIXES, Payload, Unusable
+from octavegan.data.decode import SUFFIXES, Payload, Unusable, pillow_limits, short_side
 from octavegan.data.source import Source, folder_classes
 from octavegan.errors import InputError
 
@@ -20,6 +21,7 @@ NAMES = ("demo", *official.DOWNLOADS)
 UNREADABLE = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".exr", ".jxl", ".psd", ".svg"}
 )
+CANDIDATES = SUFFIXES | UNREADABLE | {""}  # browsers often save pictures with no suffix
 MAX_MEMBER_BYTES = 2 * 2**30
 
 
@@ -48,7 +50,7 @@ def fingerprint(location: str) -> str:
     files = containers.walk(path) if path.is_dir() else [("", path.stat())]
     digest = hashlib.sha256()
     for name, stat in files:
-        if not name or _is_picture(name) or official.is_part(name):
+        if _suffix(name) in CANDIDATES or official.is_part(name):
             # ctime catches a replacement that keeps its size and modification time.
             digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return digest.hexdigest()[:24]
@@ -74,33 +76,45 @@ def opened(location: str, labelled: bool, scratch: Path) -> Iterator[Source]:
 
 
 def _suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    return posixpath.splitext(name)[1].lower()
 
 
-def _is_picture(name: str) -> bool:
-    suffix = _suffix(name)
-    return suffix in SUFFIXES or suffix in UNREADABLE
+def _read(member: Member) -> Payload:
+    if _suffix(member.name) in UNREADABLE:
+        raise Unusable("this format is not read: export it as JPEG, PNG or TIFF")
+    if member.path:
+        return member.path
+    if member.size > MAX_MEMBER_BYTES:
+        raise Unusable(f"larger than the limit of {MAX_MEMBER_BYTES >> 30} GiB in an archive")
+    try:
+        with member.open() as file:
+            return file.read()
+    except (*containers.DAMAGE, NotImplementedError) as error:
+        raise Unusable(f"cannot be unpacked: {error}") from None
+
+
+def _is_picture(member: Member) -> bool:
+    if suffix := _suffix(member.name):
+        return suffix in CANDIDATES
+    try:
+        with pillow_limits():
+            return short_side(_read(member)) > 0
+    except Unusable:
+        return False
 
 
 def _image_files(members: Sequence[Member]) -> Source:
-    pictures = [member for member in members if _is_picture(member.name)]
-
-    def read(index: int) -> Payload:
-        member = pictures[index]
-        if _suffix(member.name) in UNREADABLE:
-            raise Unusable("this format is not read: export it as JPEG, PNG or TIFF")
-        if member.path:
-            return member.path
-        if member.size > MAX_MEMBER_BYTES:
-            raise Unusable(f"larger than the limit of {MAX_MEMBER_BYTES >> 30} GiB in an archive")
-        try:
-            with member.open() as file:
-                return file.read()
-        except (*containers.DAMAGE, NotImplementedError) as error:
-            raise Unusable(f"cannot be unpacked: {error}") from None
-
+    pictures, others = [], Counter[str]()
+    for member in members:
+        if _is_picture(member):
+            pictures.append(member)
+        else:
+            others[_suffix(member.name) or "no suffix"] += 1
     names = [member.name for member in pictures]
-    others = Counter(_suffix(m.name) or "no suffix" for m in members if not _is_picture(m.name))
     return Source(
-        names=names, read=read, classes=folder_classes(names), sort=True, ignored=dict(others)
+        names=names,
+        read=lambda index: _read(pictures[index]),
+        classes=folder_classes(names),
+        sort=True,
+        ignored=dict(others),
     )

@@ -13,6 +13,7 @@ import torch
 from octavegan import ui
 from octavegan.data.batches import Batches
 from octavegan.errors import Interrupted, TrainingError
+from octavegan.hardware import training_kernels
 from octavegan.plan import Plan
 from octavegan.training.accelerate import Accelerator
 from octavegan.training.checkpoint import Checkpoint
@@ -49,7 +50,7 @@ def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> 
         deferred_signals() as signals,
         closing(Log(job.run, position.images)) as log,
         ui.progress_bar("Starting", 1.0) as advance,
-        torch.backends.cudnn.flags(enabled=True, benchmark=True),
+        training_kernels(),
         torch.enable_grad(),
     ):
         trainer = _Trainer(job, position, log, Meter(position, advance), signals)
@@ -77,17 +78,19 @@ class _Trainer:
         self.mode = ""
 
     def run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
-        job, position, stage = self.job, self.position, self.stages[self.position.stage]
+        job, stage = self.job, self.stages[self.position.stage]
         batches = Batches(job.pixels, job.labels, stage.shrink, job.seed, job.device)
-        step = Step(job.plan, stage, batches, job.seed)
-        if position.steps:
-            for name, tensor in step.optimizer_state().items():
-                tensor.copy_(optimizers.pop(name))
-        # Saved first, so that even a failure to set this stage up loses nothing.
-        self._save(step)
-        if position.stage_is_over(self.stages):
-            return
+        with closing(Step(job.plan, stage, batches, job.seed)) as step:
+            if self.position.steps:
+                for name, tensor in step.optimizer_state().items():
+                    tensor.copy_(optimizers.pop(name))
+            # Saved first, so that even a failure to set this stage up loses nothing.
+            self._save(step)
+            if not self.position.stage_is_over(self.stages):
+                self._take_steps(step)
 
+    def _take_steps(self, step: Step) -> None:
+        position, stage = self.position, step.stage
         self.mode = self.accelerate(step, self._stage_seconds)
         label = f"Stage {position.stage + 1}/{len(self.stages)}, {stage.name}"
         ui.say(f"{label}: batch {stage.phases[0].reals}, {self.mode}")
@@ -109,7 +112,7 @@ class _Trainer:
             self._record(step)
             self._save(step)
             raise Interrupted(
-                f"Stopped and saved. Continue with: octavegan resume {job.run.path}",
+                f"Stopped and saved. Continue with: octavegan resume {self.job.run.path}",
                 self.signals[0],
             )
 

@@ -92,6 +92,10 @@ class Step:
         for tensor in self.optimizer_state().values():
             tensor.zero_()
 
+    def close(self) -> None:
+        """Frees any graphs now. The garbage collector might do so during the next capture."""
+        self.runners.clear()
+
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
         """Steps taken inside leave no mark on the weights, the optimisers or the log."""
