@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench gpu-check
+
+demo: .venv/.installed
+	rm -rf build/demo
+	$(BIN)/octavegan train demo --minutes 3 --out build/demo
+	$(BIN)/octavegan sample build/demo --seeds 0-99 --out build/demo.png
+
+test: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+bench: .venv/.peers
+	$(BIN)/python -m benchmarks
+
+# On a machine with a CUDA GPU: make gpu-check DATA=folder/of/256px/photos
+gpu-check: .venv/.peers
+	PYTHON=$(BIN)/python bash benchmarks/gpu_check.sh "$(DATA)"
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/.peers: .venv/.installed benchmarks/requirements.txt
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m pip install --quiet --no-deps --requirement benchmarks/requirements.txt
+	touch $@

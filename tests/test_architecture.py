@@ -1,0 +1,29 @@
+import ast
+from pathlib import Path
+
+import octavegan
+
+LAYERS = [  # each may import only itself and those listed after it
+    "__main__ __init__",
+    "cli",
+    "api outputs",
+    "presets model",
+    "methods training",
+    "objective",
+    "plan",
+    "sampler nets data",
+    "config storage ui hardware pictures",
+    "errors files ops optim parallel rng",
+]
+
+
+def test_imports_point_down():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
+    root, edges = Path(octavegan.__file__).parent, set()
+    for path in root.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("octavegan"):
+                targets = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                edges |= {(path.relative_to(root).parts[0].removesuffix(".py"), t) for t in targets}
+    assert ("api", "training") in edges
+    assert [(a, b) for a, b in edges if a != b and depth[a] >= depth[b]] == []

@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import octavegan
+from octavegan import cli, ui
+from octavegan.training.meter import Meter
+from octavegan.training.position import Position
+from tests.helpers import TINY_FLAGS, train_tiny
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(line, *more):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["octavegan", *line.split(), *more])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_loads_no_heavy_library():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "octavegan", "train", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"torch", "numpy", "PIL"}
+
+
+def test_train_resume_and_sample(command, photos):
+    (photos / "warm" / "[bold]\x1b[2J.png").write_bytes(b"")
+    status, out, err = command(
+        "train photos --preset pggan --images 64 --classes --out run", *TINY_FLAGS
+    )
+    assert (status, out) == (0, "run\n")
+    assert err.index("skipped warm/[bold]\\x1b[2J.png: the file is empty") < err.index("Stage 1/3")
+    assert command("resume run --images 16")[0] == 0
+
+    assert command("sample run --seeds 0-2,10 --class warm --out files")[:2] == (0, "files\n")
+    assert sorted(p.name for p in Path("files").iterdir()) == [
+        f"seed{s:04}.png" for s in (0, 1, 2, 10)
+    ]
+    assert command("sample run --seeds 0-2,10 --class warm --out grid.png")[0] == 0
+    with Image.open("grid.png") as sheet, Image.open("files/seed0010.png") as last:
+        assert np.array_equal(np.asarray(sheet)[18:, 18:], last)
+    assert [command("sample run")[1] for _ in range(2)] == [
+        "samples-001.png\n",
+        "samples-002.png\n",
+    ]
+
+
+def test_inspect(command, photos):
+    (photos / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    status, out, _ = command("inspect photos --size 12x8 --json --out seen")
+    report = json.loads(out)
+    assert status == 0
+    assert [report[key] for key in ("images", "size", "channels", "classes")] == [
+        12,
+        [12, 8],
+        3,
+        ["cold", "warm"],
+    ]
+    assert [skip["path"] for skip in report["skipped"]] == ["cut.jpg"]
+    with Image.open("seen/warm/5.png.png") as seen:
+        assert np.array_equal(seen, octavegan.inspect(photos, size="12x8").pixels[-1])
+    assert "Classes: cold (6), warm (6)" in command("inspect photos")[1]
+
+
+def test_presets(command):
+    assert "pggan-cifar10" in command("presets")[1]
+    assert (
+        tomllib.loads(command("presets pggan-cifar10")[1])["method"]["loss"]["penalty_target"]
+        == 750
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train nowhere", "no file or folder"),
+        ("train empty", "no usable image"),
+        ("train photos/cold/0.png", "single file"),
+        ("train photos --size 100", "--size 96x96"),
+        ("train photos --minutes 0", "greater than 0"),
+        ("train photos --set seed", "key=value"),
+        ("train photos --config none.toml", "Cannot read"),
+        ("train photos --config photos/cold/0.png", "not TOML"),
+        ("train photos --out photos/cold/0.png/run", "Check the path"),
+        ("resume photos", "not a run"),
+        ("resume run --images 0", "greater than 0"),
+        ("inspect photos --out photos/seen", "inside the data"),
+        ("sample run --seeds 9-1", "0-99"),
+        ("sample run --seeds 0-4000000000", "fewer"),
+        ("sample run --seeds 0-999999", "megapixels"),
+        ("sample run --class cat", "no classes"),
+        ("sample run --batch 0", "1 or more"),
+        ("sample run --out x.gif", ".png"),
+        ("sample photos", "no model"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(command, photos, line, message):
+    Path("empty").mkdir()
+    if " run" in line:
+        train_tiny(photos, out="run")
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert message in err
+    assert {path.name for path in Path().iterdir()} <= {"cache", "empty", "photos", "run"}
+
+
+def test_a_diverged_run_exits_1(command, photos):
+    status, _, err = command("train photos --images 200 --set method.lr=1e30", *TINY_FLAGS)
+    assert (status, "diverged" in err) == (1, True)
+
+
+def test_progress_shows_stage_rate_and_time_left(monkeypatch):
+    monkeypatch.setattr(ui, "shows_bars", lambda: True)
+    position, shown = Position(unit="images", ends=10_000), []
+    meter = Meter(position, lambda *parts: shown.append(parts))
+    meter.start_stage("8x8")
+    position.images, position.seconds = 1000, 10
+    meter.tick()
+    assert shown == [(0.1, "8x8", "1,000 images, 100 images/s, 0:01:30 left at this rate")]

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+import torch
+
+import octavegan
+from octavegan.hardware import exact_kernels
+from tests.helpers import read_log, train_tiny
+from tests.training.test_modes import PLANS, outcome
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(
+    ("mode", "label"), [("graph", "CUDA graph"), ("compiled", "compiled, CUDA graph")]
+)
+@pytest.mark.parametrize("name", PLANS)
+def test_captured_steps_equal_eager(name, mode, label):
+    with exact_kernels():
+        chosen, *fast = outcome(name, mode, "cuda")
+        _, *eager = outcome(name, "eager", "cuda")
+    assert chosen == label
+    torch.testing.assert_close(fast, eager, rtol=1e-2, atol=1e-3)
+
+
+def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(photos):
+    run = train_tiny(
+        photos, {"method.max_width": 32}, device="cuda", images=16_000, batch=16, classes=True
+    )
+    assert {line["mode"] for line in read_log(run)} == {"CUDA graph"}
+    on_gpu, on_cpu = (
+        octavegan.load(run, device).sample(range(16), class_name="warm").astype(int)
+        for device in ("cuda", "cpu")
+    )
+    assert np.abs(on_gpu - on_cpu).max() <= 1
+    assert on_cpu.mean((0, 1, 2)) == pytest.approx((220, 110, 40), abs=40)
+    octavegan.resume(run, images=64, device="cpu")
+    assert read_log(run)[-1]["images"] == 16_064

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import octavegan
+from tests.helpers import noise_images, read_log, train_tiny
+
+NARROW = {"method.latent": 16, "method.max_width": 16, "method.lr": 0.005}
+
+
+def two_patterns():
+    """Red above black, and one-pixel green stripes, which 4×4 cannot show."""
+    patterns = np.full((2, 8, 8, 3), 20, np.uint8)
+    patterns[0, :4, :, 0] = patterns[1, ::2, :, 1] = 230
+    return patterns
+
+
+def distances(samples, patterns):
+    return np.abs(samples[:, None].astype(int) - patterns).mean((2, 3, 4))
+
+
+def test_a_set_smaller_than_a_batch_is_learnt_whole():
+    patterns = two_patterns()
+    run = train_tiny(patterns, NARROW, preset="pggan", images=12_000, batch=16)
+    errors = distances(octavegan.load(run).sample(range(100)), patterns)
+    assert np.median(errors.min(1)) < 15  # their average is 35 from each
+    assert 0.2 < errors.argmin(1).mean() < 0.8
+
+
+def test_each_class_is_learnt_under_its_own_name():
+    patterns, names = two_patterns(), ["red", "green"]
+    data = list(zip(patterns, names, strict=True))
+    run = train_tiny(data, NARROW, preset="pggan", images=12_000, batch=16, classes=True)
+    for index, name in enumerate(names):
+        samples = octavegan.load(run).sample(range(20), class_name=name)
+        assert np.median(distances(samples, patterns)[:, index]) < 15
+
+
+@pytest.mark.parametrize("preset", ["pggan-lsgan", "pggan-cifar10"])
+def test_the_other_objectives_learn(preset):
+    pattern = two_patterns()[:1]
+    run = train_tiny(pattern, NARROW, preset=preset, size=8, images=8000, batch=16)
+    assert distances(octavegan.load(run).sample(range(20)), pattern).mean() < 25  # grey is 107 away
+
+
+@pytest.mark.parametrize("length", [{"images": 1}, {"minutes": 1e-6}])
+def test_the_shortest_run_still_reaches_full_size(length):
+    run = train_tiny(noise_images(3, 32), **length)
+    assert [line["stage"] for line in read_log(run)] == ["4x4", "8x8", "16x16", "32x32"]
+    model = octavegan.load(run)
+    assert (model.level, model.alpha) == (3, 1)
+
+
+def test_the_seed_decides_the_model(photos):
+    first, again, other = (train_tiny(photos, seed=seed).latest.read_bytes() for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_run_records_itself(photos):
+    run = train_tiny(photos, size="16x8", images=200)
+    log = read_log(run)
+    assert log[-1]["images"] == 200
+    assert {"seconds", "images_per_second", "loss/d", "loss/g", "alpha"} <= log[-1].keys()
+    events = EventAccumulator(str(run.path)).Reload()
+    assert events.Scalars("loss/d")[-1].value == pytest.approx(log[-1]["loss/d"])
+    assert events.Images("samples")[-1].step == 200
+    with Image.open(run.samples / "images000000200.png") as sheet:
+        corner = np.asarray(sheet)[:8, :16].astype(int)
+    assert np.abs(corner - octavegan.load(run).sample([0])[0]).max() <= 1

@@ -1,0 +1,120 @@
+"""Eager, traced and compiled steps must be the same step."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+from octavegan.hardware import pick_device, pick_dtype
+from octavegan.training import accelerate, trace
+from octavegan.training.accelerate import Accelerator
+from tests.helpers import COMMAND, TINY_FLAGS, state_of, step_of, take_steps, tiny_plan
+from tests.training.toy import toy_plan
+
+CPU = torch.device("cpu")
+PLANS = {
+    "pggan": lambda: tiny_plan(size=8, classes=("a", "b"))[1],
+    "lsgan": lambda: tiny_plan("pggan-lsgan", size=8)[1],
+    "simultaneous": lambda: tiny_plan("pggan-cifar10", size=8)[1],
+    "toy": toy_plan,
+}
+
+
+def outcome(name, mode, device="cpu"):
+    step = step_of(PLANS[name](), device=device)
+    chosen = Accelerator(mode, torch.device(device))(step, lambda one_step: 0)
+    take_steps(step, 4)
+    return chosen, state_of(step), step.take_stats()
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """The traced graphs run as they are."""
+    monkeypatch.setattr(trace, "inductor", lambda graph: graph)
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("name", PLANS)
+def test_the_traced_step_equals_eager(name):
+    chosen, *traced = outcome(name, "compiled")
+    assert chosen == "compiled"
+    torch.testing.assert_close(traced, list(outcome(name, "eager")[1:]), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("name", ["pggan", "toy"])
+def test_the_compiled_step_equals_eager(name):
+    chosen, *compiled = outcome(name, "compiled")
+    assert chosen == "compiled"
+    torch.testing.assert_close(compiled, list(outcome(name, "eager")[1:]), rtol=1e-3, atol=1e-4)
+
+
+def test_a_lazy_phase_runs_at_its_interval_and_counts_its_reals():
+    step = step_of(toy_plan())
+    assert [step(0.0, steps, 0) for steps in range(4)] == [8, 4, 4, 8]
+    assert step.optimizers["d"].steps[0] == 6
+    assert step.optimizers["g"].steps[0] == 4
+
+
+def test_draws_differ_by_step_and_by_name_but_not_by_history():
+    step = step_of(PLANS["pggan"]())
+    (inputs,) = step.inputs.values()
+
+    def latents(steps):
+        step(0.0, steps, 0)
+        return inputs.draws["d.z"].clone()
+
+    first = latents(5)
+    assert not torch.equal(first, inputs.draws["g.z"])
+    assert not torch.equal(first, latents(6))
+    assert torch.equal(first, latents(5))
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize(("seconds", "expected"), [(60, "eager"), (3600, "compiled")])
+def test_only_a_long_stage_is_compiled(seconds, expected):
+    assert Accelerator("auto", CPU)(step_of(toy_plan()), lambda one_step: seconds) == expected
+
+
+def test_a_failed_capture_is_announced_once_and_leaves_no_mark(monkeypatch, capsys):
+    def fail(runner, pool):
+        runner()
+        raise RuntimeError("the driver is too old")
+
+    monkeypatch.setattr(accelerate, "_Graph", fail)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    accelerator, step = Accelerator("graph", torch.device("cuda")), step_of(toy_plan())
+    assert [accelerator(step, lambda one_step: 0) for _ in range(2)] == ["eager", "eager"]
+    assert capsys.readouterr().err.count("the driver is too old") == 1
+    take_steps(step, 4)
+    torch.testing.assert_close(state_of(step), outcome("toy", "eager")[1], rtol=0, atol=0)
+
+
+def test_a_machine_without_a_compiler_still_trains(photos, tmp_path):
+    bare = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    flags = ["--size=8", "--images=64", "--device=cpu", "--set=train.mode=compiled", *TINY_FLAGS]
+    done = subprocess.run(
+        [*COMMAND, "train", photos, *flags], env=os.environ | bare, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Compiling is not possible here") == 1
+    assert "8x8: batch 16, eager" in done.stderr
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_bf16_only_where_the_hardware_has_it(native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    monkeypatch.setattr(
+        torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation
+    )
+    expected = torch.bfloat16 if native else torch.float32
+    assert pick_dtype("auto", CPU) == pick_dtype("auto", torch.device("cuda")) == expected
+    assert pick_dtype("auto", torch.device("mps")) == pick_dtype("fp32", CPU) == torch.float32
+
+
+def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    assert pick_device("auto").type == "mps"

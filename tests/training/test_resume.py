@@ -1,0 +1,208 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import octavegan
+from octavegan import InputError, Interrupted, Run, TrainingError
+from octavegan.storage import read_tensors
+from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.step import Step
+from tests.helpers import COMMAND, TINY_FLAGS, noise_images, read_log, train_tiny
+
+# Five equal phases: 4 px, fade, 8 px, fade, 16 px.
+EVEN = {"method.total_images": 1}
+
+
+def assert_same_weights(a, b):
+    for file, kind in (("checkpoint", "checkpoint"), ("latest", "model")):
+        tensors = [read_tensors(getattr(run, file), kind)[1] for run in (a, b)]
+        torch.testing.assert_close(*tensors, rtol=0, atol=0)
+
+
+@pytest.fixture
+def at_images(monkeypatch):
+    """Runs an action once, just before the step that follows a given number of images."""
+
+    def arrange(count, action):
+        plain, pending = Step.__call__, [action]
+
+        def hooked(step, progress, steps, images):
+            if images == count and pending:
+                pending.pop()(step)
+            return plain(step, progress, steps, images)
+
+        monkeypatch.setattr(Step, "__call__", hooked)
+
+    return arrange
+
+
+@pytest.fixture
+def stopped(at_images, tmp_path):
+    def train(data, images_before_last_step=20, settings=EVEN, **flags):
+        at_images(images_before_last_step, lambda step: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(Interrupted):
+            train_tiny(data, settings, out=tmp_path / "stopped", **{"images": 80} | flags)
+        return Run(tmp_path / "stopped")
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("preset", "stop"),
+    [
+        *(("pggan", stop) for stop in (0, 12, 20, 28, 32, 56, 72)),
+        ("pggan-lsgan", 52),
+        ("pggan-cifar10", 52),
+    ],
+)
+def test_resuming_from_any_point_is_exact(photos, stopped, preset, stop):
+    flags = {"preset": preset, "size": 16, "classes": True}
+    run = stopped(photos, stop, **flags)
+    assert Checkpoint.read(run.checkpoint).position.images == stop + 4
+    octavegan.resume(run)
+    assert_same_weights(run, train_tiny(photos, EVEN, images=80, **flags))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+def test_a_run_survives_ctrl_c_sigterm_and_kill(photos, tmp_path):
+    run, settings = Run(tmp_path / "run"), EVEN | {"checkpoint.seconds": 0.1, "log.seconds": 0}
+    flags = [f"--set={name}={value}" for name, value in settings.items()]
+    command = ["train", photos, "--out", run.path, "--images=2000", "--batch=4", "--device=cpu"]
+    command += [*flags, *TINY_FLAGS]
+    # The fades span images 400 to 800 and 1200 to 1600.
+    for stop, lines, status in (("SIGINT", 110, 130), ("SIGKILL", 160, -9), ("SIGTERM", 320, 143)):
+        with subprocess.Popen([*COMMAND, *command], stderr=subprocess.PIPE, text=True) as process:
+            while not run.log.exists() or run.log.read_text().count("\n") < lines:
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.01)
+            process.send_signal(getattr(signal, stop))
+            message = process.stderr.read()
+        assert process.returncode == status
+        assert ("octavegan resume" in message) == (stop != "SIGKILL")
+        command = ["resume", run.path]
+    octavegan.resume(run)
+    assert_same_weights(run, train_tiny(photos, EVEN, images=2000))
+    assert [line["images"] for line in read_log(run)] == list(range(4, 2001, 4))
+    assert [path.name for path in run.path.glob("*checkpoint*")] == [run.checkpoint.name]
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again(photos, stopped):
+    run = stopped(photos)
+    run.checkpoint.unlink()
+    with run.log.open("a") as log:
+        log.write('{"images": 2')
+    octavegan.resume(run)
+    assert_same_weights(run, train_tiny(photos, EVEN, images=80))
+    assert [line["images"] for line in read_log(run)] == [16, 48, 80]
+
+
+def test_a_failed_write_keeps_the_last_checkpoint(photos, stopped, monkeypatch):
+    run = stopped(photos)
+    before = run.checkpoint.read_bytes()
+
+    def fill_disk(path, data):
+        with path.open("wb") as file:
+            file.write(data[:100])
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(type(run.path), "write_bytes", fill_disk)
+    with pytest.raises(OSError, match="No space"):
+        octavegan.resume(run)
+    assert run.checkpoint.read_bytes() == before
+    assert octavegan.load(run).sample([0]).shape == (1, 16, 16, 3)
+
+
+def test_optimisers_are_cleared_at_both_ends_of_a_fade(photos, monkeypatch):
+    plain, counts = Step.__call__, []
+
+    def counting(step, *arguments):
+        counts.append({int(t) for n, t in step.optimizer_state().items() if ".step." in n})
+        return plain(step, *arguments)
+
+    monkeypatch.setattr(Step, "__call__", counting)
+    train_tiny(photos, EVEN, images=60)
+    assert counts == [{0}, {1}, {2}] * 5
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_images_given_in_memory_resume_from_the_folder_alone(stopped, tmp_path, channels):
+    pixels = noise_images(6, channels=channels)
+    data = list(zip(pixels, [0, 1, 10] * 2, strict=True))
+    moved = Run(stopped(data, classes=True).path.rename(tmp_path / "moved"))
+    octavegan.resume(moved)
+    assert_same_weights(moved, train_tiny(data, EVEN, images=80, classes=True))
+
+
+def test_a_run_resumes_from_the_cache_when_its_data_is_gone(photos, stopped, tmp_path):
+    whole, run = train_tiny(photos, EVEN, images=80), stopped(photos)
+    moved = photos.rename(tmp_path / "moved")
+    assert_same_weights(octavegan.resume(run), whole)
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(InputError, match=r"no longer at .* --data"):
+        octavegan.resume(run, images=4)
+    octavegan.resume(run, images=4, data=moved)
+    octavegan.resume(run, images=4)
+    assert read_log(run)[-1]["images"] == 88
+
+
+def test_changed_data_needs_consent_and_touched_data_does_not(photos, stopped):
+    run = stopped(photos, classes=True)
+    (photos / "cold" / "0.png").touch()
+    octavegan.resume(run)
+    (photos / "cold" / "0.png").unlink()
+    with pytest.raises(InputError, match="have changed"):
+        octavegan.resume(run, images=4)
+    octavegan.resume(run, images=4, data=photos)
+    (photos / "cold").rename(photos / "icy")
+    with pytest.raises(InputError, match="classes"):
+        octavegan.resume(run, images=4, data=photos)
+
+
+def test_a_finished_run_is_left_alone_unless_extended(photos):
+    run = train_tiny(photos)
+    before = run.latest.read_bytes()
+    octavegan.resume(run)
+    assert run.latest.read_bytes() == before
+    octavegan.resume(run, images=32, batch=8)
+    last = read_log(run)[-1]
+    assert (last["images"], last["stage"], last["alpha"]) == (96, "16x16", 1)
+    assert run.latest.read_bytes() != before
+    octavegan.resume(run, minutes=0.005)
+    assert read_log(run)[-1]["seconds"] >= last["seconds"] + 0.3
+
+
+def test_extending_an_unfinished_run_stretches_what_is_left(photos, stopped):
+    run = stopped(photos, 28)  # two of the five phases are done
+    octavegan.resume(run, images=300)
+    ends = {line["stage"]: line["images"] for line in read_log(run)}
+    assert ends == {"4x4": 16, "8x8": 132, "16x16": 332}
+
+
+def test_train_never_overwrites(photos):
+    run = train_tiny(photos)
+    before = {path: path.read_bytes() for path in run.path.rglob("*.*")}
+    with pytest.raises(InputError, match="octavegan resume"):
+        train_tiny(photos, out=run.path, seed=1)
+    with pytest.raises(InputError, match="not an empty folder"):
+        train_tiny(photos, out=photos)
+    assert train_tiny(photos, seed=1).path != run.path
+    assert before == {path: path.read_bytes() for path in run.path.rglob("*.*")}
+
+
+def test_a_run_has_one_writer(photos):
+    run = train_tiny(photos)
+    with run.locked(), pytest.raises(InputError, match="Another process"):
+        octavegan.resume(run, images=4)
+
+
+def test_divergence_fails_the_run_and_spares_the_last_good_model(photos, at_images):
+    at_images(56, lambda step: step.parameters["g"][0].data.fill_(np.nan))
+    with pytest.raises(TrainingError, match="diverged"):
+        train_tiny(photos, EVEN | {"checkpoint.seconds": 0}, images=80, out="run")
+    assert all(p.isfinite().all() for p in octavegan.load("run").parameters())
