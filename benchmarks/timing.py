@@ -1,0 +1,34 @@
+"""Times two pieces of work side by side."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+ROUNDS = 5
+ROUND_SECONDS = 1.0
+
+
+def seconds_per_call(work: Callable[[], object], calls: int) -> float:
+    synchronize()
+    began = time.perf_counter()
+    for _ in range(calls):
+        work()
+    synchronize()
+    return (time.perf_counter() - began) / calls
+
+
+def synchronize() -> None:
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+
+
+def compare(*works: Callable[[], object]) -> list[float]:
+    """Median seconds per call of each. They take turns, so a busy spell slows all alike."""
+    calls = []
+    for work in works:
+        seconds_per_call(work, 2)  # warms up
+        calls.append(max(round(ROUND_SECONDS / seconds_per_call(work, 1)), 1))
+    rounds = [list(map(seconds_per_call, works, calls)) for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
