@@ -30,14 +30,14 @@ IMAGES = 256
 
 def ours(
     pixels: np.ndarray, batch: int, device: torch.device, mode: Mode
-) -> tuple[Callable[[], None], str]:
+) -> tuple[Callable[[], None], Step, str]:
     pictures = Pictures(size=pixels.shape[1], channels=3)
     dtype = pick_dtype("auto", device)
     plan = compose("pggan").method.plan(pictures, batch=batch, mirror=True, dtype=dtype)
     place(plan.nets, device)
     place(plan.sampler, device)
     stage = plan.stages[-1]
-    step = Step(plan, stage, Batches(pixels, np.zeros(len(pixels)), 1, 0, device), seed=0)
+    step = Step(plan, stage, Batches(pixels, np.zeros(len(pixels)), [1], 0, device), seed=0)
     chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)
     steps = 0
 
@@ -46,7 +46,7 @@ def ours(
         step(stage.resets[0] / 2, steps, steps * batch)
         steps += 1
 
-    return work, f"{chosen}, {str(dtype).removeprefix('torch.')}"
+    return work, step, f"{chosen}, {str(dtype).removeprefix('torch.')}"
 
 
 def peer(pixels: np.ndarray, batch: int, device: torch.device) -> Callable[[], None]:
@@ -75,14 +75,19 @@ def measure(side: int, batch: int, device: torch.device, modes: list[Mode]) -> l
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, training_kernels():
         pixels = np.memmap(Path(folder) / "pixels", np.uint8, "w+", shape=(IMAGES, side, side, 3))
         pixels[:] = np.random.default_rng(0).integers(256, size=pixels.shape, dtype=np.uint8)
-        works, rows = [], []
+        works, steps, rows = [], [], []
         for mode in modes:
             began = time.perf_counter()
-            work, label = ours(pixels, batch, device, mode)
+            work, step, label = ours(pixels, batch, device, mode)
             works.append(work)
+            steps.append(step)
             name = f"step/pggan-{side}" + (f"/{mode}" if rows else "")
             rows.append({"name": name, "mode": label, "setup": time.perf_counter() - began})
         *our_times, peer_time = compare(*works, peer(pixels, batch, device))
+    for step in steps:
+        if not np.isfinite(list(step.take_stats().values())).all():
+            raise RuntimeError(f"The step at {side} px diverged, so its time means nothing.")
+        step.close()
     shared = {"device": device.type, "batch": batch, "peer_name": "pro-gan-pth 3.4", "unit": "s"}
     return [
         row | shared | {"ours": seconds, "peer": peer_time, "ratio": peer_time / seconds}

@@ -62,6 +62,8 @@ def train(
     wanted = compose(preset, Path(config) if config else None, {**(settings or {}), **flags})
     if out is not None:
         Run(Path(out).expanduser()).require_unused()
+    if wanted.data.size:  # before the data is decoded
+        wanted.method.check_size(wanted.data.size)
     wanted, dataset = _prepare(data, wanted)
     plan = _plan(wanted, dataset)
     if not (wanted.train.images or wanted.train.minutes):
@@ -101,19 +103,19 @@ def resume(
         if data is not None:
             config = config.changed({"data.source": locate(data)})
         extension = _length(config.changed(one_length(_train_flags(minutes, images))).train)
-        saved = Checkpoint.read(run.checkpoint) if run.checkpoint.exists() else None
+        saved = _checkpoint_of(run)
 
         dataset = _data_of(run, config, saved, accept_changes=data is not None)
         plan = _plan(config, dataset)
         position = saved.position if saved else _start(config)
         if saved:
             saved.restore(plan)
+        write_text(run.config, config.to_toml())
         if minutes or images:
             position.extend(*extension)
         elif position.is_finished(plan.stages):
             ui.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
             return run
-        write_text(run.config, config.to_toml())
         optimizers = saved.optimizers if saved else {}
         del saved  # a second copy of every weight
         _train(run, config, dataset, plan, position, optimizers)
@@ -146,12 +148,12 @@ def _data_flags(size: AnySize | None, classes: bool | None) -> dict[str, object]
 
 
 def _prepare(data: Data, config: RunConfig) -> tuple[RunConfig, ImageSet]:
-    """The images, and `config` with what they decided filled in."""
+    """The images, and `config` with their place and size filled in."""
     source = locate(data) if isinstance(data, str | os.PathLike) else None
     config = config.changed({"data.source": source})
     dataset = cache.prepare(config.data) if source else cache.prepare_in_memory(data, config.data)
     dataset.labels(config.data.classes)  # refuses unusable classes
-    return config.changed({"data.size": dataset.size, "data.channels": dataset.channels}), dataset
+    return config.changed({"data.size": dataset.size}), dataset
 
 
 def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
@@ -160,10 +162,24 @@ def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
         np.savez(file, images=dataset.pixels, **labels)
 
 
+def _checkpoint_of(run: Run) -> Checkpoint | None:
+    """None for a run that was killed before its first step, and so can start again."""
+    if run.checkpoint.exists():
+        return Checkpoint.read(run.checkpoint)
+    if run.latest.exists() and not (run.log.exists() and run.log.stat().st_size == 0):
+        raise InputError(
+            f"{run.checkpoint} is missing, and starting again would replace the trained model. "
+            "Restore it, or train a new run."
+        )
+    return None
+
+
 def _data_of(
     run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
 ) -> ImageSet:
     settings = config.data.changed({"source": config.data.source or str(run.data.resolve())})
+    if saved:
+        settings = settings.changed({"channels": saved.data["channels"]})
     dataset = cache.prepare(settings, saved.data["fingerprint"] if saved else None)
     if saved and not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
         raise InputError(
@@ -226,7 +242,7 @@ def _train(
     device, pictures = pick_device(config.train.device), _pictures(config, dataset)
     precision = str(pick_dtype(config.train.precision, device)).removeprefix("torch.")
     left = max(position.ends - position.spent, 0)
-    length = ui.duration(left) if position.unit == "seconds" else f"{left:,.0f} images"
+    length = ui.duration(left) if position.unit == "seconds" else ui.counted(int(left), "image")
     ui.say("Data: " + "\n".join(dataset.describe()))
     if pictures.classes:
         ui.say(f"Classes: {', '.join(pictures.classes)}")
@@ -243,6 +259,7 @@ def _train(
             "fingerprint": dataset.fingerprint,
             "digest": dataset.digest(config.data.classes),
             "classes": pictures.classes,
+            "channels": pictures.channels,
         },
         run=run,
         seed=config.seed,

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from octavegan import ui
-from octavegan.errors import InputError, Interrupted, TrainingError
+from octavegan import __version__, ui
+from octavegan.errors import InputError, Interrupted, TrainingError, is_out_of_memory
 from octavegan.files import printable, unused
 
 app = typer.Typer(
@@ -36,6 +36,15 @@ Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
 ]
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"octavegan {__version__}")
+        raise typer.Exit
 
 
 def _settings(assignments: list[str] | None) -> dict[str, object]:
@@ -122,7 +131,8 @@ def inspect(
     """Say what training would see."""
     from octavegan import api, outputs
 
-    if out and Path(data).is_dir() and out.resolve().is_relative_to(Path(data).resolve()):
+    out, folder = out and out.expanduser(), Path(data).expanduser().resolve()
+    if out and folder.is_dir() and out.resolve().is_relative_to(folder):
         raise InputError(
             f"{out} is inside the data, and would be trained on. Choose another --out."
         )
@@ -158,7 +168,7 @@ def sample(
     from octavegan import outputs
     from octavegan.model import load
 
-    chosen, out = outputs.parse_seeds(seeds), out or unused(Path("samples.png"))
+    chosen, out = outputs.parse_seeds(seeds), (out or unused(Path("samples.png"))).expanduser()
     outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch)
     _result(str(out))
 
@@ -192,3 +202,8 @@ def main() -> None:
         remedy = "Free some space and try again." if full else "Check the path and its permissions."
         ui.say(f"Error: {error}. {remedy}")
         sys.exit(1 if full or not error.filename else 2)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        ui.say("Error: out of memory. Use a smaller --batch or --size, or another --device.")
+        sys.exit(1)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -60,18 +60,18 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(" ".join(_complaints(error))) from None
+            raise InputError(_complaint(error)) from None
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
 
 
-def _complaints(error: ValidationError) -> Iterator[str]:
-    for fault in error.errors():
-        name = ".".join(part for part in fault["loc"] if isinstance(part, str))
-        reason = fault["msg"].removeprefix("Value error, ")
-        subject = name if isinstance(fault["input"], dict) else f"{name}={fault['input']!r}"
-        yield f"{subject}: {reason[0].lower()}{reason[1:]}."
+def _complaint(error: ValidationError) -> str:
+    fault = error.errors()[0]  # the rest often follow from the first
+    name = ".".join(part for part in fault["loc"] if isinstance(part, str))
+    reason = fault["msg"].removeprefix("Value error, ")
+    subject = name if isinstance(fault["input"], dict) else f"{name}={fault['input']!r}"
+    return f"{subject}: {reason[0].lower()}{reason[1:]}."
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -95,7 +95,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
@@ -107,6 +107,6 @@ def parse_assignment(text: str) -> tuple[str, object]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise InputError(f"--set {text} has no value. Write --set key=value.")
-    if value.startswith("["):
-        return name, [item.strip() for item in value.strip("[]").split(",")]
+    if value.startswith(("[", "(")) or "," in value:
+        return name, [item.strip() for item in value.strip("[]()").split(",")]
     return name, value.strip("\"'")

@@ -20,6 +20,12 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch has a type for this only on CUDA; elsewhere it is a plain RuntimeError."""
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with all of a few or the likeliest."""
     choices = list(choices)

@@ -38,10 +38,12 @@ def _has_bf16(device: torch.device) -> bool:
 
 
 def place(module: nn.Module, device: torch.device) -> None:
-    """Moves `module` to `device`. Its parameters stay the same objects."""
-    if device.type == "mps":  # several of its kernels mishandle channels-last weights
-        for parameter in module.parameters():
-            parameter.data = parameter.data.contiguous()
+    """Moves `module` to `device`, laid out to suit it. Its parameters stay the same objects."""
+    # Several of a Mac's kernels mishandle channels-last weights.
+    layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+    for parameter in module.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=layout)
     module.to(device)
 
 
@@ -52,7 +54,7 @@ def training_kernels() -> AbstractContextManager[None]:
 
 def exact_kernels() -> AbstractContextManager[None]:
     """TF32 rounds so coarsely that a picture would depend on its batch and its device."""
-    return _switched(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    return _switched(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -68,4 +70,4 @@ def _switched(owner: object, name: str, value: object) -> Iterator[None]:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type
+    return f"cpu (threads: {torch.get_num_threads()})" if device.type == "cpu" else device.type

@@ -43,6 +43,5 @@ def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
         sampler.load_state_dict(tensors, assign=True)
     except RuntimeError:
         raise InputError(f"The weights in {path} do not match its header. Copy it again.") from None
-    sampler.to(memory_format=torch.channels_last)
     place(sampler, pick_device(device))
     return sampler.eval()

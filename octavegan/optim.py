@@ -16,12 +16,10 @@ class Optimizer(Protocol):
 
 
 class Adam:
-    """PyTorch's fused Adam, with its learning rate read from the knob `lr_knob`."""
+    """PyTorch's fused Adam, with its learning rate read from the knob `lr`."""
 
-    def __init__(
-        self, parameters: Sequence[Tensor], betas: tuple[float, float], lr_knob: str = "lr"
-    ) -> None:
-        self.parameters, self.betas, self.lr_knob = list(parameters), betas, lr_knob
+    def __init__(self, parameters: Sequence[Tensor], betas: tuple[float, float]) -> None:
+        self.parameters, self.betas = list(parameters), betas
         self.means = [torch.zeros_like(p) for p in parameters]
         self.squares = [torch.zeros_like(p) for p in parameters]
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in parameters]
@@ -50,7 +48,7 @@ class Adam:
             amsgrad=False,
             beta1=self.betas[0],
             beta2=self.betas[1],
-            lr=knobs[self.lr_knob],
+            lr=knobs["lr"],
             weight_decay=0.0,
             eps=1e-8,
             maximize=False,

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from octavegan import ui
-from octavegan.data.decode import SUFFIXES
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
 from octavegan.files import replacing
@@ -54,8 +53,11 @@ def write_samples(
         with replacing(out) as scratch:
             to_image(sheet).save(scratch, format, quality=95)
         return
-    if out.suffix.lower() in SUFFIXES and not out.is_dir():
-        raise InputError(f"A grid is written as {', '.join(GRID_FORMATS)}. Change {out}'s suffix.")
+    if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
+        raise InputError(
+            f"{out} looks like a file, and a grid is written as {', '.join(GRID_FORMATS)}. "
+            "Change the suffix, or make the folder first."
+        )
 
     distinct = list(dict.fromkeys(seeds))
 

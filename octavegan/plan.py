@@ -69,7 +69,7 @@ class Stage:
     groups: Mapping[str, Group]
     phases: Sequence[Phase]  # one step, in order; a phase may appear more than once
     knobs: Callable[[float, int], dict[str, float]]  # from progress, and steps done in the stage
-    shrink: int = 1  # reals arrive box-averaged by this factor
+    shrink: int = 1  # reals arrive box-averaged by this power of two
     resets: Sequence[float] = ()  # progress at which the optimisers are cleared again
     show: Callable[[float], None] = lambda progress: None  # readies the sampler for this point
 

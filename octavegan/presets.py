@@ -99,6 +99,11 @@ def compose(
     if file:
         check_version(file, from_file.get("format_version", FORMAT_VERSION))
     layers = one_length(from_file) | one_length(changes or {})
+    if preset and layers.get("preset", preset) != preset:
+        raise InputError(
+            f"The settings are for the preset {layers['preset']}, and --preset says {preset}. "
+            "Keep one of them."
+        )
     name = preset or str(layers.get("preset", DEFAULT))
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)

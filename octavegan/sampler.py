@@ -1,6 +1,7 @@
 """What every method's trained generator looks like from outside."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -45,14 +46,14 @@ class Sampler(nn.Module):
         for row, seed in zip(noise, seeds, strict=True):
             if not 0 <= seed <= MAX_SEED:
                 raise InputError(f"Seed {seed} is out of range. Use seeds from 0 to {MAX_SEED}.")
-            stream.seed(int(seed))
+            stream.seed(seed)
             row[:] = stream.standard_normal(self.noise_size)
         return torch.from_numpy(noise)
 
     def labels(self, seeds: Sequence[int], class_name: str | None) -> Tensor:
         """The named class for every seed; with no name, seeds take the classes in turn."""
         if class_name is None:
-            return torch.tensor([int(seed) % max(len(self.classes), 1) for seed in seeds])
+            return torch.tensor([seed % max(len(self.classes), 1) for seed in seeds])
         if not self.classes:
             raise InputError("This model has no classes. Drop --class, or train with --classes.")
         if class_name not in self.classes:
@@ -69,9 +70,12 @@ class Sampler(nn.Module):
 
     @torch.no_grad()
     def sample(
-        self, seeds: Sequence[int], *, class_name: str | None = None, batch: int | None = None
+        self, seeds: Iterable[int], *, class_name: str | None = None, batch: int | None = None
     ) -> np.ndarray:
         """One uint8 picture per seed, [N, H, W, C]."""
+        if not isinstance(seeds, Iterable):
+            raise InputError(f"Give a list of seeds, such as [{seeds}] or range({seeds}).")
+        seeds = [operator.index(seed) for seed in seeds]
         device, batch = next(self.parameters()).device, self.batch_size(batch)
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
         with exact_kernels():

@@ -44,7 +44,7 @@ def read_tensors(path: Path, kind: Kind) -> tuple[dict[str, Any], dict[str, Tens
 
 
 def check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
+    if str(version) != str(FORMAT_VERSION):
         raise InputError(
             f"{path} has format version {version}, and this octavegan reads version "
             f"{FORMAT_VERSION}. Upgrade octavegan."

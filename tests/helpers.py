@@ -52,7 +52,7 @@ def step_of(plan, stage=-1, device="cpu"):
     place(plan.sampler, device)
     stage = plan.stages[stage]
     labels = np.arange(20) % max(len(plan.sampler.classes), 1)
-    batches = Batches(noise_images(20, plan.sampler.size.width), labels, stage.shrink, 0, device)
+    batches = Batches(noise_images(20, plan.sampler.size.width), labels, [stage.shrink], 0, device)
     return Step(plan, stage, batches, seed=0)
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 import octavegan
 
 LAYERS = [  # each may import only itself and those listed after it
-    "__main__ __init__",
+    "__main__",
     "cli",
+    "__init__ __version__",
     "api outputs",
     "presets model",
     "methods training",

@@ -78,6 +78,10 @@ def test_inspect(command, photos):
     assert "Classes: cold (6), warm (6)" in command("inspect photos")[1]
 
 
+def test_version(command):
+    assert command("--version")[:2] == (0, f"octavegan {octavegan.__version__}\n")
+
+
 def test_presets(command):
     assert "pggan-cifar10" in command("presets")[1]
     assert (
@@ -107,6 +111,7 @@ def test_presets(command):
         ("sample run --class cat", "no classes"),
         ("sample run --batch 0", "1 or more"),
         ("sample run --out x.gif", ".png"),
+        ("sample run --out grid.pgn", ".png"),
         ("sample photos", "no model"),
     ],
 )

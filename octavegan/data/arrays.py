@@ -2,6 +2,8 @@
 
 import zipfile
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ IMAGE_KEYS = ("images", "x_train", "x", "X", "data", "arr_0")
 LABEL_KEYS = ("labels", "y_train", "y", "Y", "arr_1")
 
 
-def from_file(path: Path) -> Source:
+def from_file(path: Path, labelled: bool) -> Source:
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -25,27 +27,33 @@ def from_file(path: Path) -> Source:
             keys = [key for key in IMAGE_KEYS if key in loaded] or loaded.files
             if not keys or (keys[0] not in IMAGE_KEYS and len(keys) > 1):
                 raise InputError(f"{path} holds the arrays {keys}. Name the right one 'images'.")
-            labels = next((loaded[key] for key in LABEL_KEYS if key in loaded), None)
-            return from_array(loaded[keys[0]], labels)
+            source = from_array(loaded[keys[0]])
+            labels = next((loaded[key] for key in LABEL_KEYS if labelled and key in loaded), None)
+            return replace(source, classes=_classes(labels, source), split_by_labels=True)
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
-            f"{path} is damaged, or holds pickled objects. Save a uint8 array with numpy.save."
+            f"{path} is damaged, or holds pickled objects. Save plain arrays with numpy.save."
         ) from None
 
 
-def from_array(images: np.ndarray, labels: np.ndarray | None = None) -> Source:
+def from_array(images: np.ndarray) -> Source:
     # [H, W, 3] is one colour picture, not H grey ones three pixels wide.
     if images.ndim not in (3, 4) or (images.ndim == 3 and images.shape[-1] <= 4):
         raise InputError(f"The array's shape is {images.shape}. Make it [N, H, W, C] or [N, H, W].")
-    if labels is not None and labels.size != len(images):
+    return numbered(len(images), lambda index: _pixels(images[index]))
+
+
+def _classes(labels: np.ndarray | None, source: Source) -> Sequence[str | None]:
+    if labels is None:
+        return source.classes
+    if labels.size != len(source.names):
         raise InputError(
-            f"There are {len(images)} images and labels of shape {labels.shape}. "
+            f"There are {len(source.names)} images and labels of shape {labels.shape}. "
             "Give one label per image."
         )
-    classes = [] if labels is None else [str(label) for label in labels.ravel().tolist()]
-    return numbered(len(images), lambda index: _pixels(images[index]), classes)
+    return [str(label) for label in labels.ravel().tolist()]
 
 
 def from_dataset(dataset: Any, labelled: bool) -> Source:
@@ -54,6 +62,8 @@ def from_dataset(dataset: Any, labelled: bool) -> Source:
     def read(index: int) -> Payload:
         item = dataset[index]
         image = item[0] if isinstance(item, tuple | list) else item
+        if isinstance(image, str | Path):
+            raise InputError("The items are paths, not images. Give the folder that holds them.")
         return image if isinstance(image, Image.Image) else _pixels(as_array(image))
 
     def class_of(index: int) -> str:

@@ -1,10 +1,12 @@
 """Batches in an order that depends only on the seed and the number of images seen."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from octavegan.ops import halve_size
 from octavegan.rng import derive_seed
 
 HOST_BYTES = 2 * 2**30  # what may be kept in main memory, which a Mac's GPU shares
@@ -13,42 +15,54 @@ BLOCK = 4096  # a small set's epochs are shuffled several at a time, about this 
 
 
 class Batches:
-    """Serves `pixels` (uint8 [N, H, W, C], usually memory-mapped), box-averaged by `shrink`.
+    """Serves `pixels` (uint8 [N, H, W, C], often memory-mapped), box-averaged by any of `shrinks`.
 
-    If the set fits on the device, each image stays there once it has been used, so nothing
-    waits for an upload at the start and later epochs never touch the host. Otherwise every
-    batch is read from the map.
+    The first time an image is used, it is kept on the device at every size whose whole set fits
+    there. So nothing waits for an upload at the start, and later epochs and stages do not touch
+    the host. Sizes that do not fit are read from the map for every batch.
     """
 
     def __init__(
-        self, pixels: np.ndarray, labels: np.ndarray, shrink: int, seed: int, device: torch.device
+        self,
+        pixels: np.ndarray,
+        labels: np.ndarray,
+        shrinks: Iterable[int],
+        seed: int,
+        device: torch.device,
     ) -> None:
-        self.pixels, self.shrink, self.seed, self.device = pixels, shrink, seed, device
-        count, height, width, channels = pixels.shape
-        self.shape = (height // shrink, width // shrink, channels)
+        self.pixels, self.seed, self.device = pixels, seed, device
         self._labels = torch.tensor(labels, dtype=torch.int64, device=device)
-        self._kept: Tensor | None = None
-        self._is_kept = np.zeros(count, bool)
-        if pixels.size // shrink**2 <= _room(device):
-            self._kept = torch.empty((count, *self.shape), dtype=torch.uint8, device=device)
+        self._kept: dict[int, Tensor] = {}
+        self._is_kept = np.zeros(len(pixels), bool)
+        room = _room(device)
+        for shrink in sorted(set(shrinks), reverse=True):
+            room -= pixels.size // shrink**2
+            if room >= 0:
+                shape = (len(pixels), *self.shape(shrink))
+                self._kept[shrink] = torch.empty(shape, dtype=torch.uint8, device=device)
         self._block = (-1, np.empty(0, np.int64))
 
-    def fill(self, seen: int, pixels: Tensor, labels: Tensor) -> None:
+    def shape(self, shrink: int) -> tuple[int, int, int]:
+        _, height, width, channels = self.pixels.shape
+        return height // shrink, width // shrink, channels
+
+    def fill(self, seen: int, shrink: int, pixels: Tensor, labels: Tensor) -> None:
         """Writes the images that follow the first `seen` into `pixels` and `labels`."""
         if not len(pixels):
             return
         rows = self.rows(seen, len(pixels))
         index = self._upload(rows)
         torch.index_select(self._labels, 0, index, out=labels)
-        if self._kept is None:
-            pixels.copy_(self._read(rows))
+        if shrink not in self._kept:
+            pixels.copy_(self._read(rows, [shrink])[shrink])
             return
-        new = rows[~self._is_kept[rows]]
+        new = np.unique(rows[~self._is_kept[rows]])
         if len(new):
-            new = np.unique(new)
-            self._kept[self._upload(new)] = self._read(new)
+            new_index = self._upload(new)
+            for each, images in self._read(new, self._kept).items():
+                self._kept[each][new_index] = images
             self._is_kept[new] = True
-        torch.index_select(self._kept, 0, index, out=pixels)
+        torch.index_select(self._kept[shrink], 0, index, out=pixels)
 
     def rows(self, seen: int, count: int) -> np.ndarray:
         """A stretch of an endless chain of shuffled epochs. A batch may span several."""
@@ -64,12 +78,15 @@ class Batches:
             seen, count = seen + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
 
-    def _read(self, rows: np.ndarray) -> Tensor:
-        pixels = self._upload(np.asarray(self.pixels[rows]))
-        if self.shrink == 1:
-            return pixels
-        means = F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.shrink)
-        return means.round().to(torch.uint8).permute(0, 2, 3, 1)
+    def _read(self, rows: np.ndarray, shrinks: Iterable[int]) -> dict[int, Tensor]:
+        means, reached = self._upload(np.asarray(self.pixels[rows])).permute(0, 3, 1, 2), 1
+        found = {}
+        for shrink in sorted(shrinks):
+            while reached < shrink:  # unrounded, so each size is exact whichever others are kept
+                means, reached = halve_size(means.float()), 2 * reached
+            rounded = means.round().to(torch.uint8) if shrink > 1 else means
+            found[shrink] = rounded.permute(0, 2, 3, 1)
+        return found
 
     def _upload(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -46,7 +46,6 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
         def source() -> Source:
             if not present:
                 raise InputError(f"The data is no longer at {location}. Name it with --data.")
-            _evict(folder, keep=stamp)
             return stack.enter_context(locate.opened(location, settings.classes, folder))
 
         size = settings.size or settings.size_for(_side(folder / f"{stamp}-side.json", source))
@@ -60,6 +59,8 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
             with replacing(Path(f"{stem}.rgb")) as scratch:
                 contents = _build(source(), size, settings, scratch, location)
             write_text(Path(f"{stem}.json"), json.dumps(vars(contents)))
+            stack.close()
+            _evict(folder, keep=stamp)  # only now: the old copy may be all that a run has left
         pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size))
     return _image_set(pixels, contents, settings, fingerprint)
 

@@ -119,6 +119,8 @@ def _opened(payload: Payload) -> Iterator[Image.Image]:
         raise Unusable("not an image, or damaged at its start") from None
     except Image.DecompressionBombError:
         raise Unusable(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except MemoryError:  # no fault of the file, and a skip would be cached
+        raise
     except Exception as error:  # codecs report damage with exceptions of every type
         raise Unusable(getattr(error, "strerror", None) or str(error).strip()) from None
 

@@ -39,6 +39,8 @@ def locate(data: str | os.PathLike[str]) -> str:
             f"There is no file or folder {os.fspath(data)!r}. Give a folder of images, a .zip or "
             f".tar of them, a .npy or .npz file, or one of: {', '.join(NAMES)}."
         )
+    if containers.is_run_folder(path):
+        raise InputError(f"{path} is a run, not data. Give the images, or use `octavegan resume`.")
     return str(path.resolve())
 
 
@@ -67,7 +69,7 @@ def opened(location: str, labelled: bool, scratch: Path) -> Iterator[Source]:
         with containers.members(path) as members, ExitStack() as stack:
             yield official.recognise(members, labelled, scratch, stack) or _image_files(members)
     elif path.suffix.lower() in (".npy", ".npz"):
-        yield arrays.from_file(path)
+        yield arrays.from_file(path, labelled)
     else:
         raise InputError(
             f"{path} is a single file. Give the folder that holds the images, "

@@ -56,6 +56,9 @@ class Progressive(Settings):
     def width(self, resolution: int) -> int:
         return max(min(2 * self.base_width // resolution, self.max_width), 1)
 
+    def check_size(self, size: Size) -> None:
+        _ladder(size)
+
     def sampler(self, pictures: Pictures) -> "ProgressiveSampler":
         return ProgressiveSampler(
             self._net(Generator, self.latent, pictures), pictures, self.latent

@@ -42,8 +42,7 @@ def group_stddev(x: Tensor, group: int, parts: int = 1) -> Tensor:
 class Equalised(nn.Module):
     def __init__(self, shape: tuple[int, ...], gain: float, fan_in: int, biases: int) -> None:
         super().__init__()
-        layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-        self.weight = nn.Parameter(torch.randn(shape).contiguous(memory_format=layout))
+        self.weight = nn.Parameter(torch.randn(shape))
         self.bias = nn.Parameter(torch.zeros(biases)) if biases else None
         self.scale = gain / math.sqrt(fan_in)
 

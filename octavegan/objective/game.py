@@ -47,10 +47,20 @@ class Game:
     def phase(self) -> Phase:
         latents = Draw("normal", (self.batch, self.players.latent))
         coins = Draw("uniform", (self.batch,))
-        draws = {"d.z": latents, "g.z": latents, "mirror": coins, "mix": coins}
-        if self.noise:
-            draws["d.gains"] = Draw("normal", (2 * self.batch, self.players.gained_channels))
-            draws["g.gains"] = Draw("normal", (self.batch, self.players.gained_channels))
+        channels = self.players.gained_channels
+        wanted = [
+            ("d.z", latents, True),
+            ("g.z", latents, not self.simultaneous),
+            ("mirror", coins, self.mirror),
+            ("mix", coins, self.loss.kind == "wgan-gp"),
+            ("d.gains", Draw("normal", (2 * self.batch, channels)), self.noise),
+            (
+                "g.gains",
+                Draw("normal", (self.batch, channels)),
+                self.noise and not self.simultaneous,
+            ),
+        ]
+        draws = {name: draw for name, draw, needed in wanted if needed}
         return Phase(run=self.play, reals=self.batch, draws=draws)
 
     def play(self, inputs: Inputs) -> Iterator[Update]:

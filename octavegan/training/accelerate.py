@@ -33,17 +33,17 @@ class Accelerator:
 
         `stage_seconds` gives the stage's duration from the duration of one step.
         """
-        plain = dict(step.runners)
-        if self.mode != "compiled" or not self.can_compile:
+        eager = dict(step.runners)
+        compiles = self.can_compile and self.mode == "compiled"
+        if not compiles:
             self._capture(step)
-            if not (self.can_compile and self._repays(step, stage_seconds)):
-                return "CUDA graph" if self.can_capture else "eager"
-            step.runners.update(plain)  # frees the graphs
-        self._compile(step)
-        self._capture(step)
-        if self.can_compile:
-            return "compiled, CUDA graph" if self.can_capture else "compiled"
-        return "CUDA graph" if self.can_capture else "eager"
+            compiles = self.can_compile and self._repays(step, stage_seconds)
+        if compiles:
+            step.runners.update(eager)  # frees any graphs
+            self._compile(step)
+            self._capture(step)
+        routes = {"compiled": compiles and self.can_compile, "CUDA graph": self.can_capture}
+        return ", ".join(route for route, taken in routes.items() if taken) or "eager"
 
     def _repays(self, step: Step, stage_seconds: Callable[[float], float]) -> bool:
         one_step = NOMINAL_CPU_STEP_SECONDS
@@ -107,9 +107,10 @@ class _Graph:
         with torch.cuda.stream(stream):
             for _ in range(WARM_UP_CALLS):
                 runner()
+            # Nested, because a failed capture does not put the current stream back by itself.
+            with torch.cuda.graph(self.graph, pool=pool, stream=stream):
+                runner()
         torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(self.graph, pool=pool, stream=stream):
-            runner()
 
     def __call__(self) -> None:
         # Left alone, the host would queue seconds of work, and its clock would lose the GPU's.

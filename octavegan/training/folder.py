@@ -1,5 +1,6 @@
 """The files of a run, and the lock that gives them one writer."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,11 +52,15 @@ class Run:
         """Holds images that were handed over in memory, so that the run can resume."""
         return self.path / "data.npz"
 
+    @property
+    def resume_command(self) -> str:
+        return f"octavegan resume {shlex.quote(str(self.path))}"
+
     def require_unused(self) -> None:
         if self.config.exists():
             raise InputError(
-                f"{self.path} already holds a run. Continue it with `octavegan resume "
-                f"{self.path}`, or choose another --out."
+                f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
+                "or choose another --out."
             )
         if self.path.is_file() or not all(map(_is_scratch, self.path.glob("*"))):
             raise InputError(

@@ -12,7 +12,7 @@ import torch
 
 from octavegan import ui
 from octavegan.data.batches import Batches
-from octavegan.errors import Interrupted, TrainingError
+from octavegan.errors import Interrupted, TrainingError, is_out_of_memory
 from octavegan.hardware import training_kernels
 from octavegan.plan import Plan
 from octavegan.training.accelerate import Accelerator
@@ -59,10 +59,12 @@ def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> 
             while not position.is_finished(job.plan.stages):
                 position.next_stage()
                 trainer.run_stage({})
-        except torch.OutOfMemoryError:
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
             raise TrainingError(
                 f"The device ran out of memory at {job.plan.stages[position.stage].name}. "
-                f"Continue with a smaller batch: octavegan resume {job.run.path} --batch B"
+                f"Continue with a smaller batch: {job.run.resume_command} --batch B"
             ) from None
 
 
@@ -73,14 +75,15 @@ class _Trainer:
         self.job, self.position, self.log, self.meter = job, position, log, meter
         self.signals, self.stages = signals, job.plan.stages
         self.accelerate = Accelerator(job.mode, job.device)
+        shrinks = [stage.shrink for stage in self.stages[position.stage :]]
+        self.batches = Batches(job.pixels, job.labels, shrinks, job.seed, job.device)
         self.clock_zero = time.monotonic() - position.seconds
         self.logged = self.drawn = self.saved = position.seconds
         self.mode = ""
 
     def run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
         job, stage = self.job, self.stages[self.position.stage]
-        batches = Batches(job.pixels, job.labels, stage.shrink, job.seed, job.device)
-        with closing(Step(job.plan, stage, batches, job.seed)) as step:
+        with closing(Step(job.plan, stage, self.batches, job.seed)) as step:
             if self.position.steps:
                 for name, tensor in step.optimizer_state().items():
                     tensor.copy_(optimizers.pop(name))
@@ -94,7 +97,11 @@ class _Trainer:
         self.mode = self.accelerate(step, self._stage_seconds)
         label = f"Stage {position.stage + 1}/{len(self.stages)}, {stage.name}"
         ui.say(f"{label}: batch {stage.phases[0].reals}, {self.mode}")
-        self._read_clock()
+        if position.steps:  # resumed: the schedule goes on from where it stopped
+            self.clock_zero = time.monotonic() - position.seconds
+        else:
+            self._read_clock()
+            position.entered = position.fraction
         self.meter.start_stage(label)
         over = False
         while not over and not self.signals:
@@ -112,7 +119,7 @@ class _Trainer:
             self._record(step)
             self._save(step)
             raise Interrupted(
-                f"Stopped and saved. Continue with: octavegan resume {self.job.run.path}",
+                f"Stopped and saved. Continue with: {self.job.run.resume_command}",
                 self.signals[0],
             )
 
@@ -143,7 +150,7 @@ class _Trainer:
         self.logged = position.seconds
 
     def _save(self, step: Step) -> None:
-        job, plan = self.job, self.job.plan
+        job, plan, began = self.job, self.job.plan, time.monotonic()
         self._require(all(bool(p.isfinite().all()) for p in plan.nets.parameters()))
         step.stage.show(self.position.progress(self.stages))
         # The model goes first: a checkpoint that says "finished" then vouches for it.
@@ -155,7 +162,8 @@ class _Trainer:
             sampler=plan.sampler.state_dict(),
             optimizers=step.optimizer_state() if self.position.steps else {},
         ).write(job.run.checkpoint)
-        self.saved = time.monotonic() - self.clock_zero
+        # Counted from the end of a slow save, so that saving cannot crowd out training.
+        self.saved = self.position.seconds + time.monotonic() - began
 
     def _require(self, finite: bool) -> None:
         if not finite:
@@ -167,6 +175,9 @@ class _Trainer:
 
     def _stage_seconds(self, step_seconds: float) -> float:
         amount = self.position.stage_amount(self.stages)
+        # Only what is left can repay compiling, but an exact run must choose as it did before.
+        if self.position.unit == "seconds" or self.job.device.type != "cpu":
+            amount *= 1 - self.position.progress(self.stages)
         if self.position.unit == "seconds":
             return amount
         phases = self.stages[self.position.stage].phases

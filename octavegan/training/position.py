@@ -21,6 +21,7 @@ class Position:
     seconds: float = 0.0
     stage: int = 0
     steps: int = 0  # within the stage
+    entered: float | None = None  # the fraction at the stage's first step
     resets: int = 0  # optimiser resets done within the stage
 
     @property
@@ -41,9 +42,14 @@ class Position:
         self.begins, self.ends = self.spent, self.spent + amount
 
     def progress(self, stages: Sequence[Stage]) -> float:
-        """From 0 to 1 through the current stage."""
-        low, high = self._bounds(stages)
-        return min(max((self.fraction - low) / (high - low), 0.0), 1.0)
+        """From 0 at the stage's first step to 1 at its end, so slow set-up cannot eat a fade."""
+        if self.entered is None:
+            return 0.0
+        high = self._bounds(stages)[1]
+        if self.fraction >= high:
+            return 1.0
+        # Rounded, so that float error cannot put the end of a fade one step late.
+        return round((self.fraction - self.entered) / (high - self.entered), 12)
 
     def stage_is_over(self, stages: Sequence[Stage]) -> bool:
         """However short the run, every stage takes a step."""
@@ -61,9 +67,9 @@ class Position:
         return share * (self.ends - self.begins)
 
     def next_stage(self) -> None:
-        self.stage, self.steps, self.resets = self.stage + 1, 0, 0
+        self.stage, self.steps, self.resets, self.entered = self.stage + 1, 0, 0, None
 
     def _bounds(self, stages: Sequence[Stage]) -> tuple[float, float]:
         lengths = [stage.length for stage in stages]
-        before = sum(lengths[: self.stage])
-        return before / sum(lengths), (before + lengths[self.stage]) / sum(lengths)
+        low, high = (sum(lengths[:end]) / sum(lengths) for end in (self.stage, self.stage + 1))
+        return low, high

@@ -44,7 +44,7 @@ class Step:
         for slot, phase in enumerate(self.stage.phases):
             if steps % phase.every == 0:
                 inputs = self.inputs[phase]
-                self.batches.fill(images, inputs.pixels, inputs.labels)
+                self.batches.fill(images, self.stage.shrink, inputs.pixels, inputs.labels)
                 for name, draw in phase.draws.items():
                     key = (self.seed, self.stage.name, steps, slot, name)
                     self._random.manual_seed(derive_seed(*key))
@@ -122,7 +122,7 @@ class Step:
     def _allocate(self, phase: Phase) -> Inputs:
         zeros = partial(torch.zeros, device=self.device)
         return Inputs(
-            pixels=zeros((phase.reals, *self.batches.shape), dtype=torch.uint8),
+            pixels=zeros((phase.reals, *self.batches.shape(self.stage.shrink)), dtype=torch.uint8),
             labels=zeros((phase.reals,), dtype=torch.int64),
             draws={name: zeros(draw.shape) for name, draw in phase.draws.items()},
             knobs=self.knobs,

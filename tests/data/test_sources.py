@@ -81,8 +81,10 @@ def test_a_truncated_archive_is_refused(photos, format):
         octavegan.inspect(path)
 
 
-def test_a_run_inside_the_data_is_not_data(photos):
-    train_tiny(photos, out=photos / "runs" / "first")
+def test_a_run_is_not_data(photos):
+    run = train_tiny(photos, out=photos / "runs" / "first")
+    with pytest.raises(InputError, match="is a run"):
+        octavegan.inspect(run.path)
     assert len(octavegan.inspect(photos).pixels) == 12
 
 
@@ -134,7 +136,7 @@ def test_numpy_files():
     np.save("a.npy", PLANES.numpy())
     np.savez_compressed("b.npz", images=PIXELS, labels=[10, 2, 2, 10, 1])
     assert np.array_equal(octavegan.inspect("a.npy").pixels, PIXELS)
-    labelled = octavegan.inspect("b.npz")
+    labelled = octavegan.inspect("b.npz", classes=True)
     assert np.array_equal(labelled.pixels, PIXELS)
     assert (labelled.classes, labelled.labels(True).tolist()) == (["1", "2", "10"], [2, 1, 1, 2, 0])
 
@@ -153,6 +155,13 @@ def test_unusable_arrays(array, message):
     np.save("a.npy", array)
     with pytest.raises(InputError, match=message):
         octavegan.inspect("a.npy")
+
+
+def test_odd_labels_matter_only_when_asked_for():
+    np.savez("a.npz", images=PIXELS, labels=np.eye(5))
+    assert len(octavegan.inspect("a.npz").pixels) == 5
+    with pytest.raises(InputError, match="one label per image"):
+        octavegan.inspect("a.npz", classes=True)
 
 
 def test_the_demo_set():

@@ -4,8 +4,8 @@ import torch
 
 import octavegan
 from octavegan.hardware import exact_kernels
-from tests.helpers import read_log, train_tiny
-from tests.training.test_modes import PLANS, outcome
+from tests.helpers import read_log, relative_error, train_tiny
+from tests.training.test_modes import PLANS, bf16_gradient_error, outcome
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -19,7 +19,16 @@ def test_captured_steps_equal_eager(name, mode, label):
         chosen, *fast = outcome(name, mode, "cuda")
         _, *eager = outcome(name, "eager", "cuda")
     assert chosen == label
-    torch.testing.assert_close(fast, eager, rtol=1e-2, atol=1e-3)
+    # By norm: Adam turns the sign of a gradient near zero into a whole step.
+    for part in ("nets/", "optimizers/d.mean", "optimizers/g.mean"):
+        tensors = ([t for n, t in s[0].items() if n.startswith(part)] for s in (fast, eager))
+        assert relative_error(*tensors) < (1e-3 if part == "nets/" else 0.02), part
+    assert fast[1] == pytest.approx(eager[1], rel=0.02, abs=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["graph", "compiled"])
+def test_bf16_steps_stay_close_to_fp32(mode):
+    assert bf16_gradient_error(mode, "cuda") < 0.15
 
 
 def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(photos):

@@ -10,7 +10,15 @@ import torch
 from octavegan.hardware import pick_device, pick_dtype
 from octavegan.training import accelerate, trace
 from octavegan.training.accelerate import Accelerator
-from tests.helpers import COMMAND, TINY_FLAGS, state_of, step_of, take_steps, tiny_plan
+from tests.helpers import (
+    COMMAND,
+    TINY_FLAGS,
+    relative_error,
+    state_of,
+    step_of,
+    take_steps,
+    tiny_plan,
+)
 from tests.training.toy import toy_plan
 
 CPU = torch.device("cpu")
@@ -49,6 +57,22 @@ def test_the_compiled_step_equals_eager(name):
     chosen, *compiled = outcome(name, "compiled")
     assert chosen == "compiled"
     torch.testing.assert_close(compiled, list(outcome(name, "eager")[1:]), rtol=1e-3, atol=1e-4)
+
+
+def bf16_gradient_error(mode, device):
+    """Of the fast step against fp32 eager. With β₁ = 0, Adam's means are the last gradients."""
+    gradients = []
+    for dtype, how in ((torch.bfloat16, mode), (torch.float32, "eager")):
+        step = step_of(tiny_plan(size=8, dtype=dtype)[1], device=device)
+        assert mode in Accelerator(how, step.device)(step, lambda one_step: 0) or how == "eager"
+        take_steps(step, 1)
+        gradients.append([t for name, t in step.optimizer_state().items() if ".mean." in name])
+    return relative_error(*gradients)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_the_compiled_bf16_step_stays_close_to_fp32():
+    assert bf16_gradient_error("compiled", "cpu") < 0.15
 
 
 def test_a_lazy_phase_runs_at_its_interval_and_counts_its_reals():

@@ -2,7 +2,9 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import torch
 import octavegan
 from octavegan import InputError, Interrupted, Run, TrainingError
 from octavegan.storage import read_tensors
+from octavegan.training import loop
+from octavegan.training.accelerate import Accelerator
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.step import Step
 from tests.helpers import COMMAND, TINY_FLAGS, noise_images, read_log, train_tiny
@@ -92,14 +96,49 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(photos, tmp_path):
     assert [path.name for path in run.path.glob("*checkpoint*")] == [run.checkpoint.name]
 
 
-def test_a_run_killed_before_its_first_checkpoint_starts_again(photos, stopped):
-    run = stopped(photos)
+def test_a_run_killed_before_its_first_checkpoint_starts_again(photos, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "write", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            train_tiny(photos, out="run")
+    assert_same_weights(octavegan.resume("run"), train_tiny(photos))
+
+
+def test_a_deleted_checkpoint_does_not_cost_the_model(photos):
+    run = train_tiny(photos)
     run.checkpoint.unlink()
+    before = run.latest.read_bytes()
+    with pytest.raises(InputError, match="is missing"):
+        octavegan.resume(run, images=8)
+    assert run.latest.read_bytes() == before
+
+
+def test_a_log_line_cut_short_is_dropped(photos, stopped):
+    run = stopped(photos)
     with run.log.open("a") as log:
         log.write('{"images": 2')
     octavegan.resume(run)
-    assert_same_weights(run, train_tiny(photos, EVEN, images=80))
-    assert [line["images"] for line in read_log(run)] == [16, 48, 80]
+    assert [line["images"] for line in read_log(run)] == [16, 24, 48, 80]
+
+
+def test_a_slow_set_up_does_not_eat_the_fade(photos, monkeypatch):
+    clock = types.SimpleNamespace(now=0.0)
+
+    def taking(seconds, function):
+        def timed(*arguments):
+            clock.now += seconds
+            return function(*arguments)
+
+        return timed
+
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Step, "__call__", taking(1, Step.__call__))
+    monkeypatch.setattr(Accelerator, "__call__", taking(14, Accelerator.__call__))
+    log = read_log(train_tiny(photos, EVEN | {"log.seconds": 0}, minutes=1, size=8))
+    # The second stage has seconds 20 to 60, and its first step comes at 34.
+    alphas = [line["alpha"] for line in log if line["stage"] == "8x8"]
+    assert alphas == pytest.approx([min(step / 13, 1) for step in range(1, 27)])
+    assert log[-1]["seconds"] == 60
 
 
 def test_a_failed_write_keeps_the_last_checkpoint(photos, stopped, monkeypatch):
@@ -142,13 +181,17 @@ def test_images_given_in_memory_resume_from_the_folder_alone(stopped, tmp_path, 
 def test_a_run_resumes_from_the_cache_when_its_data_is_gone(photos, stopped, tmp_path):
     whole, run = train_tiny(photos, EVEN, images=80), stopped(photos)
     moved = photos.rename(tmp_path / "moved")
+    photos.mkdir()  # as an unmounted drive looks
+    with pytest.raises(InputError, match="no usable image"):
+        octavegan.resume(run)
+    photos.rmdir()
     assert_same_weights(octavegan.resume(run), whole)
     shutil.rmtree(tmp_path / "cache")
     with pytest.raises(InputError, match=r"no longer at .* --data"):
         octavegan.resume(run, images=4)
-    octavegan.resume(run, images=4, data=moved)
+    octavegan.resume(run, data=moved)
     octavegan.resume(run, images=4)
-    assert read_log(run)[-1]["images"] == 88
+    assert read_log(run)[-1]["images"] == 84
 
 
 def test_changed_data_needs_consent_and_touched_data_does_not(photos, stopped):
@@ -206,3 +249,16 @@ def test_divergence_fails_the_run_and_spares_the_last_good_model(photos, at_imag
     with pytest.raises(TrainingError, match="diverged"):
         train_tiny(photos, EVEN | {"checkpoint.seconds": 0}, images=80, out="run")
     assert all(p.isfinite().all() for p in octavegan.load("run").parameters())
+
+
+def test_running_out_of_memory_names_the_remedy(photos, at_images):
+    at_images(8, lambda step: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(TrainingError, match="octavegan resume 'my run' --batch"):
+        train_tiny(photos, out="my run")
+
+
+def test_a_runs_config_serves_for_other_data(photos):
+    grey = train_tiny(noise_images(4, channels=1))
+    assert octavegan.load(octavegan.train(photos, config=grey.config)).channels == 3
+    with pytest.raises(InputError, match="Keep one"):
+        octavegan.train(photos, config=grey.config, preset="pggan-lsgan")

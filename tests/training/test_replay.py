@@ -1,0 +1,57 @@
+"""The CUDA graph route, on a CPU stand-in that replays the same operations on the same memory.
+
+It shows that a step keeps nothing in Python between calls. It cannot show that CUDA's own
+kernels allow capture; test_cuda.py does.
+"""
+
+from contextlib import nullcontext
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from octavegan.training import trace
+from octavegan.training.accelerate import Accelerator
+from tests.helpers import state_of, step_of, take_steps
+from tests.training.test_modes import PLANS, outcome
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        assert func is not torch.ops.aten._local_scalar_dense.default, "reads a value in Python"
+        result = func(*args, **kwargs or {})
+        if not func.is_view:
+            self.calls.append((func, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for func, args, kwargs, result in self.calls:
+            again = func(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if old is not None and old is not new:
+                    old.copy_(new)
+
+
+@pytest.mark.parametrize(("seconds", "label"), [(1, "CUDA graph"), (1000, "compiled, CUDA graph")])
+@pytest.mark.parametrize("name", PLANS)
+def test_a_replayed_step_equals_eager(name, seconds, label, monkeypatch):
+    stand_ins = {
+        "CUDAGraph": Recording,
+        "graph": lambda graph, pool, stream: graph,
+        "stream": nullcontext,
+        **{key: Mock() for key in ("Stream", "current_stream", "synchronize", "graph_pool_handle")},
+    }
+    monkeypatch.setattr("octavegan.training.accelerate.torch", Mock(cuda=Mock(**stand_ins)))
+    monkeypatch.setattr(trace, "inductor", lambda graph: graph)
+    step = step_of(PLANS[name]())
+    assert Accelerator("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label
+    take_steps(step, 4)
+    _, *eager = outcome(name, "eager")
+    torch.testing.assert_close([state_of(step), step.take_stats()], eager, rtol=1e-5, atol=1e-6)
