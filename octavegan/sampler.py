@@ -14,7 +14,7 @@ from octavegan.hardware import exact_kernels
 from octavegan.ops import to_pixels
 
 MAX_SEED = 2**32 - 1
-BATCH_PIXELS = 2**16  # per batch on a CPU, where larger batches only fall out of the cache
+BATCH_PIXELS = 2**15  # per batch on a CPU, where larger batches only fall out of the cache
 GPU_BATCH_PIXELS = 2**21
 
 

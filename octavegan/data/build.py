@@ -22,6 +22,9 @@ from octavegan.parallel import in_parallel
 
 SURVEYED = 256  # images whose headers decide the automatic size
 CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
+THUMBNAIL_SIDE = (
+    64  # up to here decoding is mostly Python, and threads only get in each other's way
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +40,13 @@ class Contents:
     ignored: dict[str, int]
 
 
-def typical_side(source: Source) -> int:
-    """The median short side of an even spread of the images."""
+def typical_side(source: Source, among: int | None = None) -> int:
+    """The median short side of an even spread of the images, or of the first `among`."""
     if source.side:
         return source.side
-    sides = []
+    sides, count = [], len(source.names[:among])
     with pillow_limits():
-        for index in range(0, len(source.names), max(len(source.names) // SURVEYED, 1)):
+        for index in range(0, count, max(count // SURVEYED, 1)):
             with suppress(Unusable):
                 sides.append(short_side(source.read(index)))
     return statistics.median_high(sides or [32])
@@ -94,7 +97,9 @@ def _decoded(source: Source, size: Size, grey: bool) -> Iterator[Decoded | Unusa
         except Unusable as reason:
             return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
 
-    for results in in_parallel(lambda chunk: list(map(attempt, chunk)), _chunks(source, size)):
+    tiny = max(*size, typical_side(source, among=CHUNK_IMAGES)) <= THUMBNAIL_SIDE
+    mapped = map if tiny else in_parallel
+    for results in mapped(lambda chunk: list(map(attempt, chunk)), _chunks(source, size)):
         yield from results
 
 
