@@ -4,9 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test bench gpu-check
 
 demo: .venv/.installed
-	rm -rf build/demo
-	$(BIN)/octavegan train demo --minutes 3 --out build/demo
-	$(BIN)/octavegan sample build/demo --seeds 0-99 --out build/demo.png
+	run=$$($(BIN)/octavegan train demo --minutes 3) && \
+		$(BIN)/octavegan sample "$$run" --seeds 0-99 --out build/demo.png
 
 test: .venv/.installed
 	$(BIN)/ruff check .

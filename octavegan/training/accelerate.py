@@ -12,7 +12,7 @@ from octavegan.plan import Phase
 from octavegan.training.settings import Mode
 from octavegan.training.step import Step
 
-# Compiling takes about a minute, and saves about half of a GPU's step and a fifth of a CPU's.
+# Reckoning on a minute to compile, which saves half of a GPU's step and a fifth of a CPU's.
 WORTH_COMPILING_SECONDS = {"cuda": 180.0, "cpu": 600.0}
 # A CPU step is never timed for this choice. Compiled code rounds differently, so a choice
 # that hung on the clock would break exact resume. This is the step of a narrow net.
