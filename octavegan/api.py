@@ -178,15 +178,18 @@ def _data_of(
     run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
 ) -> ImageSet:
     settings = config.data.changed({"source": config.data.source or str(run.data.resolve())})
-    if saved:
+    if saved is None:
+        return cache.prepare(settings)
+    dataset = cache.prepare(settings, saved.data["fingerprint"])
+    if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
         settings = settings.changed({"channels": saved.data["channels"]})
-    dataset = cache.prepare(settings, saved.data["fingerprint"] if saved else None)
-    if saved and not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
+        dataset = cache.prepare(settings, saved.data["fingerprint"])
+    if not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
         raise InputError(
             f"The images in {settings.source} have changed since this run was saved. Restore "
             f"them, or go on with them as they are now: --data {settings.source}"
         )
-    if saved and saved.data["classes"] != list(_pictures(config, dataset).classes):
+    if saved.data["classes"] != list(_pictures(config, dataset).classes):
         raise InputError(
             f"This run has the classes {saved.data['classes']}, and the data has "
             f"{dataset.classes}. Give data with the run's classes."

@@ -262,3 +262,13 @@ def test_a_runs_config_serves_for_other_data(photos):
     assert octavegan.load(octavegan.train(photos, config=grey.config)).channels == 3
     with pytest.raises(InputError, match="Keep one"):
         octavegan.train(photos, config=grey.config, preset="pggan-lsgan")
+
+
+def test_a_grey_run_resumes_from_its_cache_and_stays_grey_on_colour_data(photos, stopped, tmp_path):
+    np.save(path := tmp_path / "grey.npy", noise_images(6, channels=1))
+    whole, run = train_tiny(path, EVEN, images=80), stopped(path)
+    path.unlink()
+    assert_same_weights(octavegan.resume(run), whole)
+    octavegan.resume(run, images=4, data=photos)
+    octavegan.resume(run, images=4)
+    assert (octavegan.load(run).channels, read_log(run)[-1]["images"]) == (1, 88)
