@@ -9,8 +9,7 @@ import numpy as np
 from octavegan import ui
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
-from octavegan.files import replacing
-from octavegan.pictures import grid, to_image, write_pngs
+from octavegan.pictures import grid, write_pngs, write_sheet
 from octavegan.sampler import MAX_SEED, Sampler
 
 GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -48,10 +47,7 @@ def write_samples(
                 f"{len(seeds):,} pictures make a grid of over {MAX_GRID_PIXELS // 10**6} "
                 "megapixels. Ask for fewer seeds, or give a folder as --out."
             )
-        sheet = grid(sampler.sample(seeds, class_name=class_name, batch=batch))
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as scratch:
-            to_image(sheet).save(scratch, format, quality=95)
+        write_sheet(out, grid(sampler.sample(seeds, class_name=class_name, batch=batch)), format)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
         raise InputError(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from octavegan.files import replacing
 from octavegan.parallel import in_parallel
 
 GAP = 2  # white pixels between a grid's pictures
@@ -26,6 +27,13 @@ def grid(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
         top, left = index // columns * down, index % columns * across
         sheet[top : top + height, left : left + width] = picture
     return sheet
+
+
+def write_sheet(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:
+    """Writes one picture [H, W, C], whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        to_image(sheet).save(scratch, format, quality=95, compress_level=3)
 
 
 def write_pngs(named: Iterable[tuple[Path, np.ndarray]]) -> Iterator[None]:

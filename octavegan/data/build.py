@@ -22,9 +22,8 @@ from octavegan.parallel import in_parallel
 
 SURVEYED = 256  # images whose headers decide the automatic size
 CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
-THUMBNAIL_SIDE = (
-    64  # up to here decoding is mostly Python, and threads only get in each other's way
-)
+# Up to this side, decoding is mostly Python, and threads only get in each other's way.
+THUMBNAIL_SIDE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +96,7 @@ def _decoded(source: Source, size: Size, grey: bool) -> Iterator[Decoded | Unusa
         except Unusable as reason:
             return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
 
-    tiny = max(*size, typical_side(source, among=CHUNK_IMAGES)) <= THUMBNAIL_SIDE
+    tiny = max(size) <= THUMBNAIL_SIDE and typical_side(source, CHUNK_IMAGES) <= THUMBNAIL_SIDE
     mapped = map if tiny else in_parallel
     for results in mapped(lambda chunk: list(map(attempt, chunk)), _chunks(source, size)):
         yield from results

@@ -59,7 +59,7 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
             with replacing(Path(f"{stem}.rgb")) as scratch:
                 contents = _build(source(), size, settings, scratch, location)
             write_text(Path(f"{stem}.json"), json.dumps(vars(contents)))
-            stack.close()
+            stack.close()  # the source may have scratch files in the folder
             _evict(folder, keep=stamp)  # only now: the old copy may be all that a run has left
         pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size))
     return _image_set(pixels, contents, settings, fingerprint)

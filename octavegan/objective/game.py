@@ -48,19 +48,17 @@ class Game:
         latents = Draw("normal", (self.batch, self.players.latent))
         coins = Draw("uniform", (self.batch,))
         channels = self.players.gained_channels
-        wanted = [
-            ("d.z", latents, True),
-            ("g.z", latents, not self.simultaneous),
-            ("mirror", coins, self.mirror),
-            ("mix", coins, self.loss.kind == "wgan-gp"),
-            ("d.gains", Draw("normal", (2 * self.batch, channels)), self.noise),
-            (
-                "g.gains",
-                Draw("normal", (self.batch, channels)),
-                self.noise and not self.simultaneous,
-            ),
-        ]
-        draws = {name: draw for name, draw, needed in wanted if needed}
+        draws = {"d.z": latents}
+        if self.mirror:
+            draws["mirror"] = coins
+        if self.loss.kind == "wgan-gp":
+            draws["mix"] = coins
+        if self.noise:
+            draws["d.gains"] = Draw("normal", (2 * self.batch, channels))
+        if not self.simultaneous:
+            draws["g.z"] = latents
+            if self.noise:
+                draws["g.gains"] = Draw("normal", (self.batch, channels))
         return Phase(run=self.play, reals=self.batch, draws=draws)
 
     def play(self, inputs: Inputs) -> Iterator[Update]:

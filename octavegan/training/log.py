@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from torch.utils.tensorboard import SummaryWriter
 
-from octavegan.files import replacing, write_text
-from octavegan.pictures import grid, to_image
+from octavegan.files import write_text
+from octavegan.pictures import grid, write_sheet
 from octavegan.sampler import Sampler
 from octavegan.storage import FORMAT_VERSION
 from octavegan.training.folder import Run
@@ -41,8 +41,7 @@ class Log:
         if 0 < len(sampler.classes) <= columns:
             columns -= columns % len(sampler.classes)
         sheet = grid(sampler.sample(range(columns**2)), columns)
-        with replacing(self.run.samples / f"images{images:09}.png") as scratch:
-            to_image(sheet).save(scratch, "PNG", compress_level=3)
+        write_sheet(self.run.samples / f"images{images:09}.png", sheet)
         self.board.add_image("samples", sheet, images, dataformats="HWC")
 
     def close(self) -> None:
