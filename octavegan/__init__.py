@@ -18,25 +18,34 @@ __all__ = [
     "Sampler",
     "TrainingError",
     "inspect",
+    "interpolate",
+    "levels",
     "load",
+    "refine",
     "resume",
+    "retrain",
     "train",
 ]
 
 if TYPE_CHECKING:
-    from octavegan.api import inspect, resume, train
+    from octavegan.api import inspect, resume, retrain, train
     from octavegan.data.imageset import ImageSet
     from octavegan.model import load
     from octavegan.sampler import Sampler
     from octavegan.training.folder import Run
+    from octavegan.views import interpolate, levels, refine
 else:
     _HOMES = {
         "ImageSet": "data.imageset",
         "Run": "training.folder",
         "Sampler": "sampler",
         "inspect": "api",
+        "interpolate": "views",
+        "levels": "views",
         "load": "model",
+        "refine": "views",
         "resume": "api",
+        "retrain": "api",
         "train": "api",
     }
 

@@ -1,5 +1,6 @@
 """Training and inspection from Python. The commands of the same names call these."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,20 +8,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from octavegan import model, ui
+from octavegan import ui, wiring
 from octavegan.config import read_toml
 from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
 from octavegan.files import replacing, unused, write_text
-from octavegan.hardware import describe, pick_device, pick_dtype, place
-from octavegan.plan import Plan
 from octavegan.presets import RunConfig, compose, one_length
-from octavegan.rng import seeded
-from octavegan.sampler import Pictures
 from octavegan.storage import check_version
-from octavegan.training import loop
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.folder import Run
 from octavegan.training.position import Position, Unit
@@ -63,9 +59,12 @@ def train(
     if out is not None:
         Run(Path(out).expanduser()).require_unused()
     if wanted.data.size:  # before the data is decoded
-        wanted.method.check_size(wanted.data.size)
-    wanted, dataset = _prepare(data, wanted)
-    plan = _plan(wanted, dataset)
+        wanted.method.check_size(wanted.data.crop or wanted.data.size)
+    return _begin(*_prepare(data, wanted), out)
+
+
+def _begin(wanted: RunConfig, dataset: ImageSet, out: AnyPath | None) -> Run:
+    plan = wiring.make_plan(wanted, dataset, fresh=True)
     if not (wanted.train.images or wanted.train.minutes):
         wanted = wanted.changed({"train.images": sum(stage.length for stage in plan.stages)})
         ui.say("This preset runs its whole published schedule; --minutes M fits it into less.")
@@ -76,7 +75,7 @@ def train(
         if wanted.data.source is None:
             _store(dataset, run, wanted.data.classes)
         write_text(run.config, wanted.to_toml())
-        _train(run, wanted, dataset, plan, _start(wanted), {})
+        wiring.train(run, wanted, dataset, plan, _start(wanted), {})
     return run
 
 
@@ -93,20 +92,14 @@ def resume(
 
     `data` says where the images are now, and accepts them even if they have changed.
     """
-    run = Run(Path(run).expanduser())
-    if not run.config.is_file():
-        raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
+    run = _existing(run)
     with run.locked():
-        stored = read_toml(run.config)
-        check_version(run.config, stored.get("format_version"))
-        config = RunConfig.parse(stored).changed(_train_flags(None, None, batch, device))
-        if data is not None:
-            config = config.changed({"data.source": locate(data)})
+        config = _config_of(run, data).changed(_train_flags(None, None, batch, device))
         extension = _length(config.changed(one_length(_train_flags(minutes, images))).train)
         saved = _checkpoint_of(run)
 
         dataset = _data_of(run, config, saved, accept_changes=data is not None)
-        plan = _plan(config, dataset)
+        plan = wiring.make_plan(config, dataset, fresh=not saved)
         position = saved.position if saved else _start(config)
         if saved:
             saved.restore(plan)
@@ -118,8 +111,46 @@ def resume(
             return run
         optimizers = saved.optimizers if saved else {}
         del saved  # a second copy of every weight
-        _train(run, config, dataset, plan, position, optimizers)
+        wiring.train(run, config, dataset, plan, position, optimizers)
     return run
+
+
+def retrain(
+    run: AnyPath,
+    level: int | str,
+    *,
+    out: AnyPath | None = None,
+    minutes: float | None = None,
+    images: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    data: AnyPath | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Run:
+    """Trains one level of a finished LAPGAN afresh, as a new run that keeps the other levels.
+
+    By default the level trains for as long as it first did, with the next seed.
+    """
+    run = _existing(run)
+    if out is not None:
+        Run(Path(out).expanduser()).require_unused()
+    first, saved = _config_of(run, data), _checkpoint_of(run)
+    dataset = _data_of(run, first, saved, accept_changes=data is not None)
+    stages = wiring.make_plan(first.changed({"train.device": "cpu"}), dataset, fresh=False).stages
+    if not (saved and saved.position.is_finished(stages)):
+        raise InputError(f"{run.path} is not finished. Finish it first: {run.resume_command}")
+    if fixed := [name for name in settings or {} if name.startswith(("data.", "retrain."))]:
+        raise InputError(f"All levels share {fixed[0]}. To change it, train a new run.")
+    unit, amount = _length(first.train)
+    share = amount / len(stages)
+    length = (
+        {"train.minutes": share / 60} if unit == "seconds" else {"train.images": math.ceil(share)}
+    )
+    source = {"retrain.stage": str(level), "retrain.model": str(run.model.resolve())}
+    flags = _train_flags(minutes, images, batch, device) | ({} if seed is None else {"seed": seed})
+    changes = one_length({**(settings or {}), **flags})
+    return _begin(first.changed(length | source | {"seed": first.seed + 1} | changes), dataset, out)
 
 
 def inspect(
@@ -162,6 +193,19 @@ def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
         np.savez(file, images=dataset.pixels, **labels)
 
 
+def _existing(path: AnyPath) -> Run:
+    run = Run(Path(path).expanduser())
+    if not run.config.is_file():
+        raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
+    return run
+
+
+def _config_of(run: Run, data: AnyPath | None) -> RunConfig:
+    stored = read_toml(run.config)
+    check_version(run.config, stored.get("format_version"))
+    return RunConfig.parse(stored).changed({} if data is None else {"data.source": locate(data)})
+
+
 def _checkpoint_of(run: Run) -> Checkpoint | None:
     """None for a run that was killed before its first step, and so can start again."""
     if run.checkpoint.exists():
@@ -189,31 +233,12 @@ def _data_of(
             f"The images in {settings.source} have changed since this run was saved. Restore "
             f"them, or go on with them as they are now: --data {settings.source}"
         )
-    if saved.data["classes"] != list(_pictures(config, dataset).classes):
+    if saved.data["classes"] != list(wiring.pictures_of(config, dataset).classes):
         raise InputError(
             f"This run has the classes {saved.data['classes']}, and the data has "
             f"{dataset.classes}. Give data with the run's classes."
         )
     return dataset
-
-
-def _pictures(config: RunConfig, dataset: ImageSet) -> Pictures:
-    classes = tuple(dataset.classes) if config.data.classes else ()
-    return Pictures(size=dataset.size, channels=dataset.channels, classes=classes)
-
-
-def _plan(config: RunConfig, dataset: ImageSet) -> Plan:
-    device = pick_device(config.train.device)
-    with seeded(config.seed, "weights"):  # on the CPU, so that every device starts alike
-        plan = config.method.plan(
-            _pictures(config, dataset),
-            batch=config.train.batch,
-            mirror=config.data.mirror,
-            dtype=pick_dtype(config.train.precision, device),
-        )
-    place(plan.nets, device)
-    place(plan.sampler, device)
-    return plan
 
 
 def _length(settings: TrainSettings) -> tuple[Unit, float]:
@@ -232,45 +257,3 @@ def _start(config: RunConfig) -> Position:
 def _new_run(config: RunConfig) -> Run:
     name = Path(config.data.source or "data").name.partition(".")[0]
     return Run(unused(Path("runs") / (name or "data")))
-
-
-def _train(
-    run: Run,
-    config: RunConfig,
-    dataset: ImageSet,
-    plan: Plan,
-    position: Position,
-    optimizers: dict[str, Any],
-) -> None:
-    device, pictures = pick_device(config.train.device), _pictures(config, dataset)
-    precision = str(pick_dtype(config.train.precision, device)).removeprefix("torch.")
-    left = max(position.ends - position.spent, 0)
-    length = ui.duration(left) if position.unit == "seconds" else ui.counted(int(left), "image")
-    ui.say("Data: " + "\n".join(dataset.describe()))
-    if pictures.classes:
-        ui.say(f"Classes: {', '.join(pictures.classes)}")
-    ui.say(
-        f"Training {config.preset} for {length} on {describe(device)}, {precision}, in {run.path}"
-    )
-
-    blueprint = model.Blueprint(method=config.method, pictures=pictures)
-    job = loop.Job(
-        plan=plan,
-        pixels=dataset.pixels,
-        labels=dataset.labels(config.data.classes),
-        data_identity={
-            "fingerprint": dataset.fingerprint,
-            "digest": dataset.digest(config.data.classes),
-            "classes": pictures.classes,
-            "channels": pictures.channels,
-        },
-        run=run,
-        seed=config.seed,
-        device=device,
-        mode=config.train.mode,
-        checkpoint_seconds=config.checkpoint.seconds,
-        log_seconds=config.log.seconds,
-        save_model=lambda: model.save(run.latest, blueprint, plan.sampler),
-    )
-    loop.train(job, position, optimizers)
-    ui.say(f"Done: {position.images:,} images in {ui.duration(position.seconds)}.")

@@ -33,6 +33,13 @@ Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Defaul
 Batch = Annotated[int | None, Option(help="Images per batch.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
 Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
+Model = Annotated[Path, Argument(help="A run folder or a .safetensors file.")]
+Seeds = Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")]
+ClassName = Annotated[str | None, Option("--class", help="Draw only this class.")]
+Picture = Annotated[Path | None, Option(help="A .png, .jpg or .webp. Default: a new file.")]
+NewRun = Annotated[Path | None, Option(help="The run's folder. Default: new, in runs/.")]
+Seed = Annotated[int | None, Option(help="Decides the weights, the order and the noise.")]
+MovedData = Annotated[str | None, Option(help="The images, if they have moved or changed.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
 ]
@@ -67,15 +74,13 @@ def _reporting_stop() -> Iterator[None]:
 @_reporting_stop()
 def train(
     data: Data,
-    out: Annotated[Path | None, Option(help="The run's folder. Default: new, in runs/.")] = None,
+    out: NewRun = None,
     preset: Preset = None,
     size: Size = None,
     minutes: Annotated[float | None, Option(help="Fit the whole schedule into this.")] = None,
     images: Annotated[int | None, Option(help="Or into this many real images.")] = None,
     batch: Batch = None,
-    seed: Annotated[
-        int | None, Option(help="Decides the weights, the order and the noise.")
-    ] = None,
+    seed: Seed = None,
     classes: Classes = False,
     device: Device = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
@@ -109,12 +114,44 @@ def resume(
     images: Annotated[int | None, Option(help="Or on this many more images.")] = None,
     batch: Batch = None,
     device: Device = None,
-    data: Annotated[str | None, Option(help="The images, if they have moved or changed.")] = None,
+    data: MovedData = None,
 ) -> None:
     """Continue a run, or extend a finished one."""
     from octavegan import api
 
     done = api.resume(run, minutes=minutes, images=images, batch=batch, device=device, data=data)
+    _result(str(done.path))
+
+
+@app.command()
+@_reporting_stop()
+def retrain(
+    run: Annotated[Path, Argument(help="A finished LAPGAN run. It is left as it is.")],
+    level: Annotated[str, Option(help="The level's size, such as 14.")],
+    out: NewRun = None,
+    minutes: Annotated[float | None, Option(help="Default: as long as the level had.")] = None,
+    images: Annotated[int | None, Option(help="Or this many real images.")] = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    data: MovedData = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train one level of a LAPGAN afresh, and keep the others."""
+    from octavegan import api
+
+    done = api.retrain(
+        run,
+        level,
+        out=out,
+        minutes=minutes,
+        images=images,
+        batch=batch,
+        seed=seed,
+        device=device,
+        data=data,
+        settings=_settings(assignments),
+    )
     _result(str(done.path))
 
 
@@ -154,13 +191,13 @@ def inspect(
 
 @app.command()
 def sample(
-    model: Annotated[Path, Argument(help="A run folder or a .safetensors file.")],
-    seeds: Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")] = "0-63",
+    model: Model,
+    seeds: Seeds = "0-63",
     out: Annotated[
         Path | None,
         Option(help="A folder for one file per seed, or GRID.png. Default: a new grid."),
     ] = None,
-    class_name: Annotated[str | None, Option("--class", help="Draw only this class.")] = None,
+    class_name: ClassName = None,
     batch: Batch = None,
     device: Device = None,
 ) -> None:
@@ -168,8 +205,73 @@ def sample(
     from octavegan import outputs
     from octavegan.model import load
 
-    chosen, out = outputs.parse_seeds(seeds), (out or unused(Path("samples.png"))).expanduser()
+    chosen, out = outputs.parse_seeds(seeds), _target(out, "samples.png")
     outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch)
+    _result(str(out))
+
+
+@app.command()
+def interpolate(
+    model: Model,
+    seeds: Seeds = "0-3",
+    out: Annotated[
+        Path | None, Option(help="A looping .mp4 or .gif, or a .png strip. Default: a new .mp4.")
+    ] = None,
+    frames: Annotated[
+        int | None, Option(help="From one seed to the next. Default: 40, or 8 in a strip.")
+    ] = None,
+    by_level: Annotated[
+        bool, Option("--levels", help="A row for each step, and a column for each level.")
+    ] = False,
+    class_name: ClassName = None,
+    device: Device = None,
+) -> None:
+    """Walk from one seed's picture to the next."""
+    from octavegan import outputs
+    from octavegan.model import load
+
+    chosen, out = outputs.parse_seeds(seeds), _target(out, "walk.png" if by_level else "walk.mp4")
+    outputs.write_walk(load(model, device or "auto"), chosen, out, frames, by_level, class_name)
+    _result(str(out))
+
+
+@app.command()
+def levels(
+    model: Model,
+    seeds: Seeds = "0-7",
+    out: Picture = None,
+    draws: Annotated[int, Option(help="Rows per seed, all from its coarse start.")] = 1,
+    class_name: ClassName = None,
+    device: Device = None,
+) -> None:
+    """Show pictures being built up, scale by scale."""
+    from octavegan import outputs
+    from octavegan.model import load
+
+    chosen, out = outputs.parse_seeds(seeds), _target(out, "levels.png")
+    outputs.write_levels(load(model, device or "auto"), chosen, out, draws, class_name)
+    _result(str(out))
+
+
+@app.command()
+def refine(
+    model: Model,
+    image: Annotated[Path, Argument(help="A small picture of your own.")],
+    seeds: Seeds = "0",
+    out: Picture = None,
+    start: Annotated[
+        int | None, Option(help="The level where it enters. Default: the largest that it fills.")
+    ] = None,
+    class_name: ClassName = None,
+    device: Device = None,
+) -> None:
+    """Enlarge your own image through a LAPGAN's pyramid, which invents its detail."""
+    from octavegan import outputs
+    from octavegan.model import load
+
+    chosen, out = outputs.parse_seeds(seeds), _target(out, "refined.png")
+    sampler = load(model, device or "auto")
+    outputs.write_refined(sampler, image.expanduser(), chosen, out, start, class_name)
     _result(str(out))
 
 
@@ -184,7 +286,11 @@ def presets(
         print(compose(name).to_toml(), end="")
         return
     for known, recipe in PRESETS.items():
-        print(f"{known:15} {recipe.__doc__}{' The default.' if known == DEFAULT else ''}")
+        print(f"{known:18} {recipe.__doc__}{' The default.' if known == DEFAULT else ''}")
+
+
+def _target(out: Path | None, default: str) -> Path:
+    return out.expanduser() if out else unused(Path(default))
 
 
 def _result(text: str) -> None:

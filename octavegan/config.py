@@ -60,15 +60,18 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(_complaint(error)) from None
+            raise InputError(_complaint(error, values)) from None
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+        values = flatten(self.model_dump(mode="json", exclude_none=True))  # drops empty tables
+        return tomli_w.dumps(nest(values))
 
 
-def _complaint(error: ValidationError) -> str:
+def _complaint(error: ValidationError, values: Mapping[str, object]) -> str:
     fault = error.errors()[0]  # the rest often follow from the first
-    name = ".".join(part for part in fault["loc"] if isinstance(part, str))
+    # Where a table may be of several kinds, pydantic puts the kind into the path.
+    kinds = [value for name, value in flatten(values).items() if name.endswith(".kind")]
+    name = ".".join(part for part in fault["loc"] if isinstance(part, str) and part not in kinds)
     reason = fault["msg"].removeprefix("Value error, ")
     subject = name if isinstance(fault["input"], dict) else f"{name}={fault['input']!r}"
     return f"{subject}: {reason[0].lower()}{reason[1:]}."

@@ -8,7 +8,7 @@ import torch
 from octavegan.config import Settings
 from octavegan.errors import InputError
 from octavegan.hardware import pick_device, place
-from octavegan.methods.progressive import Progressive
+from octavegan.methods import AnyMethod
 from octavegan.sampler import Pictures, Sampler
 from octavegan.storage import read_tensors, write_tensors
 from octavegan.training.folder import Run
@@ -17,7 +17,7 @@ from octavegan.training.folder import Run
 class Blueprint(Settings):
     """A model's header. It names no path, so a model can be shared as it is."""
 
-    method: Progressive
+    method: AnyMethod
     pictures: Pictures
 
 
@@ -31,8 +31,7 @@ def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
     """Opens a run folder (its best model, else its latest) or a `.safetensors` file."""
     path = Path(model).expanduser()
     if path.is_dir():
-        run = Run(path)
-        path = run.best if run.best.exists() else run.latest
+        path = Run(path).model
     if not path.is_file():
         raise InputError(f"There is no model at {model}. Give a run folder or a .safetensors file.")
     header, tensors = read_tensors(path, "model")

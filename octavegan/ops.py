@@ -22,9 +22,9 @@ def blend(old: Tensor, new: Tensor, alpha: Tensor | float) -> Tensor:
     return torch.lerp(old, new, alpha.to(new.dtype) if isinstance(alpha, Tensor) else alpha)
 
 
-def from_pixels(pixels: Tensor, dtype: torch.dtype) -> Tensor:
-    """uint8 [N, H, W, C] to [N, C, H, W] in [−1, 1]; the memory stays channels-last."""
-    return pixels.permute(0, 3, 1, 2).to(dtype) / 127.5 - 1
+def from_pixels(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """uint8 [N, H, W, C] to [N, C, H, W] in [−1, 1], in at least fp32 and still channels-last."""
+    return pixels.permute(0, 3, 1, 2).to(torch.promote_types(dtype, torch.float32)) / 127.5 - 1
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -35,3 +35,8 @@ def to_pixels(images: Tensor) -> Tensor:
 def one_hot(labels: Tensor, classes: int) -> Tensor:
     # F.one_hot checks the labels' values, which a trace does not have.
     return labels[:, None] == torch.arange(classes, device=labels.device)
+
+
+def with_label(x: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Appends the one-hot label to vectors [N, D], if there are classes."""
+    return torch.cat([x, one_hot(labels, classes).to(x.dtype)], 1) if classes else x

@@ -53,3 +53,18 @@ class Adam:
             eps=1e-8,
             maximize=False,
         )
+
+
+class DampenedSGD:
+    """v ← m·v + (1 − m)·gradient, then θ ← θ − lr·v, by the knobs `momentum` and `lr`."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = list(parameters)
+        self.state = {f"mean.{index}": torch.zeros_like(p) for index, p in enumerate(parameters)}
+
+    def apply(self, gradients: Sequence[Tensor], knobs: Mapping[str, Tensor]) -> None:
+        weight = 1 - knobs["momentum"]
+        for p, gradient, velocity in zip(
+            self.parameters, gradients, self.state.values(), strict=True
+        ):
+            p.addcmul_(velocity.lerp_(gradient, weight), knobs["lr"], value=-1)

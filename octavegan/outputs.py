@@ -1,4 +1,4 @@
-"""The files that `sample` and `inspect` write."""
+"""The picture files that the commands write."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from octavegan import ui
+from octavegan import ui, views
+from octavegan.config import Size
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
-from octavegan.pictures import grid, write_pngs, write_sheet
+from octavegan.pictures import grid, table, table_cell, write_pngs, write_sheet
 from octavegan.sampler import MAX_SEED, Sampler
 
 GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+FILMS = (".mp4", ".gif")
+FILM_FRAMES, STRIP_FRAMES = 40, 8  # from one seed to the next
 MAX_GRID_PIXELS = 250_000_000
 MAX_SEEDS = 10_000_000
 
@@ -42,11 +45,7 @@ def write_samples(
     batch = sampler.batch_size(batch)
     sampler.labels(seeds[:1], class_name)  # refuses a wrong class before anything is written
     if format := GRID_FORMATS.get(out.suffix.lower()):
-        if len(seeds) * sampler.size.width * sampler.size.height > MAX_GRID_PIXELS:
-            raise InputError(
-                f"{len(seeds):,} pictures make a grid of over {MAX_GRID_PIXELS // 10**6} "
-                "megapixels. Ask for fewer seeds, or give a folder as --out."
-            )
+        _require_room(len(seeds), sampler.size, "Ask for fewer seeds, or give a folder as --out.")
         write_sheet(out, grid(sampler.sample(seeds, class_name=class_name, batch=batch)), format)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
@@ -64,6 +63,93 @@ def write_samples(
             yield from zip((out / f"seed{seed:04}.png" for seed in some), pictures, strict=True)
 
     _write_files(out, named(), len(distinct))
+
+
+def write_levels(
+    sampler: Sampler, seeds: Sequence[int], out: Path, draws: int, class_name: str | None
+) -> None:
+    format, across = _format_of(out), len(views.levels(sampler, seeds[:1]))
+    _require_room(len(seeds) * draws * across, table_cell(sampler.size), "Ask for fewer seeds.")
+    write_sheet(
+        out, table(views.levels(sampler, seeds, draws=draws, class_name=class_name)), format
+    )
+
+
+def write_refined(
+    sampler: Sampler,
+    image: Path,
+    seeds: Sequence[int],
+    out: Path,
+    start: int | None,
+    class_name: str | None,
+) -> None:
+    format = _format_of(out)
+    if out.exists() and image.exists() and out.samefile(image):
+        raise InputError(f"{out} is the image itself, and would be lost. Choose another --out.")
+    _require_room(len(seeds), sampler.size, "Ask for fewer seeds.")
+    pictures = views.refine(sampler, image, seeds=seeds, start=start, class_name=class_name)
+    write_sheet(out, grid(pictures), format)
+
+
+def write_walk(
+    sampler: Sampler,
+    seeds: Sequence[int],
+    out: Path,
+    frames: int | None,
+    by_level: bool,
+    class_name: str | None,
+) -> None:
+    """A looping film, or a strip from the first seed to the last."""
+    if out.suffix.lower() in FILMS:
+        if by_level:
+            raise InputError("--levels makes a still picture. Give an --out that ends in .png.")
+        _write_film(sampler, seeds, out, FILM_FRAMES if frames is None else frames, class_name)
+        return
+    format, frames = _format_of(out, *FILMS), STRIP_FRAMES if frames is None else frames
+    count, remedy = frames * (len(seeds) - 1) + 1, "Ask for fewer --frames or seeds."
+    if by_level:
+        _require_room(count * len(views.levels(sampler, [0])), table_cell(sampler.size), remedy)
+        batches = views.walk(sampler, seeds, frames, False, class_name)
+        write_sheet(out, table(views.columns_of(sampler, batches, parts=False)), format)
+        return
+    _require_room(count, sampler.size, remedy)
+    pictures = views.interpolate(sampler, seeds, frames=frames, class_name=class_name)
+    rows = [pictures[start : start + frames + 1] for start in range(0, count - 1, frames)]
+    write_sheet(out, grid(np.concatenate(rows), frames + 1), format)
+
+
+def _write_film(
+    sampler: Sampler, seeds: Sequence[int], out: Path, frames: int, class_name: str | None
+) -> None:
+    from octavegan import movies  # only films need the video library
+
+    batches, count = views.walk(sampler, seeds, frames, True, class_name), frames * len(seeds)
+    is_gif = out.suffix.lower() == ".gif"
+    if is_gif:  # which is put together in memory
+        _require_room(count, movies.playing_size(sampler.size), "Write an .mp4, or fewer --frames.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with ui.progress_bar("Writing", count) as advance:
+
+        def pictures() -> Iterator[np.ndarray]:
+            for done, picture in enumerate(p for b in batches for p in sampler.render(*b)):
+                advance(done)
+                yield picture
+
+        (movies.write_gif if is_gif else movies.write_mp4)(out, pictures(), sampler.size)
+
+
+def _format_of(out: Path, *others: str) -> str:
+    if out.suffix.lower() not in GRID_FORMATS:
+        suffixes = ", ".join([*others, *GRID_FORMATS])
+        raise InputError(f"Cannot write {out}. Give an --out that ends in one of: {suffixes}.")
+    return GRID_FORMATS[out.suffix.lower()]
+
+
+def _require_room(count: int, size: Size, remedy: str) -> None:
+    if count * size.width * size.height > MAX_GRID_PIXELS:
+        raise InputError(
+            f"{count:,} pictures come to over {MAX_GRID_PIXELS // 10**6} megapixels. {remedy}"
+        )
 
 
 def write_images(dataset: ImageSet, out: Path) -> None:

@@ -1,16 +1,18 @@
 """uint8 pictures [N, H, W, C] as grids and as files."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
+from octavegan.config import Size
 from octavegan.files import replacing
 from octavegan.parallel import in_parallel
 
 GAP = 2  # white pixels between a grid's pictures
+CAPTION, MIN_CELL_WIDTH = 18, 96  # pixels, to hold a line of text
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:
@@ -27,6 +29,30 @@ def grid(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
         top, left = index // columns * down, index % columns * across
         sheet[top : top + height, left : left + width] = picture
     return sheet
+
+
+def enlarged(image: Image.Image, size: Size) -> Image.Image:
+    """Pixels stay square-edged, so that what a level lacks is plain to see."""
+    return image.resize(size, Image.Resampling.NEAREST)
+
+
+def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Captioned columns of pictures, all shown at one size. Returns [H, W, 3]."""
+    rows, height, width, _ = list(columns.values())[-1].shape
+    cell = table_cell(Size(width, height))
+    down, across = cell.height + GAP, cell.width + GAP
+    sheet = Image.new("RGB", (len(columns) * across - GAP, CAPTION + rows * down - GAP), "white")
+    for index, (caption, pictures) in enumerate(columns.items()):
+        centre = (index * across + cell.width / 2, CAPTION / 2)
+        ImageDraw.Draw(sheet).text(centre, caption, "black", anchor="mm", font_size=11)
+        for row, picture in enumerate(pictures):
+            sheet.paste(enlarged(to_image(picture), cell), (index * across, CAPTION + row * down))
+    return np.asarray(sheet)
+
+
+def table_cell(size: Size) -> Size:
+    factor = math.ceil(MIN_CELL_WIDTH / size.width)
+    return Size(size.width * factor, size.height * factor)
 
 
 def write_sheet(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:

@@ -44,6 +44,7 @@ class Phase:
 
     run: Callable[[Inputs], Iterator[Update]]
     reals: int  # images that it takes from the data
+    extras: int = 0  # further images after those, to condition fakes on; they do not count as seen
     draws: Mapping[str, Draw]
     every: int = 1  # runs on every n-th step, as a lazy penalty does
 

@@ -5,17 +5,26 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from octavegan.config import Settings, Size, flatten, read_toml
+from octavegan.config import MAX_SIDE, Settings, Size, flatten, read_toml
 from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError, unknown
 from octavegan.hardware import pick_device
+from octavegan.methods import AnyMethod
+from octavegan.methods.laplacian import Laplacian
 from octavegan.methods.progressive import Progressive
+from octavegan.methods.resnet import ResNet
 from octavegan.objective.losses import LossSettings
+from octavegan.objective.tasks import TaskSettings
 from octavegan.storage import FORMAT_VERSION, check_version
 from octavegan.training.settings import CheckpointSettings, LogSettings, TrainSettings
 
 DEFAULT = "pggan-quick"
 LENGTHS = ("train.images", "train.minutes")
+
+
+class Retraining(Settings):
+    stage: str | None = None  # the only stage that trains
+    model: str | None = None  # the absolute path of the model that all else is taken from
 
 
 class RunConfig(Settings):
@@ -26,7 +35,8 @@ class RunConfig(Settings):
     train: TrainSettings = TrainSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
-    method: Progressive = Progressive()
+    retrain: Retraining = Retraining()
+    method: AnyMethod = Progressive()
 
 
 def pggan_quick(cuda: bool) -> RunConfig:
@@ -83,9 +93,64 @@ def pggan_release(cuda: bool) -> RunConfig:
     return RunConfig(method=method)
 
 
+def lapgan(cuda: bool) -> RunConfig:
+    """LAPGAN for CIFAR-10: sizes 8, 14 and 28, on corner crops of 32 px images."""
+    data = DataSettings(size=Size(32, 32), crop=Size(28, 28), holdout=5000, mirror=False)
+    return RunConfig(data=data, method=Laplacian())
+
+
+def lapgan_stl10(cuda: bool) -> RunConfig:
+    """LAPGAN for STL-10: sizes 8, 16, 32, 64 and 96."""
+    return RunConfig(data=DataSettings(size=Size(96, 96), mirror=False), method=Laplacian())
+
+
+def lapgan_lsun(cuda: bool) -> RunConfig:
+    """LAPGAN for one LSUN scene: sizes 4 to 64, with the deeper nets."""
+    method = Laplacian(base_side=4, refiner="large", lr=0.01)
+    return RunConfig(data=DataSettings(size=Size(64, 64), mirror=False), method=method)
+
+
+def gan_dense(cuda: bool) -> RunConfig:
+    """LAPGAN's baseline: one pair of dense nets at full size."""
+    return lapgan(cuda).changed({"method.base_side": MAX_SIDE, "method.base_widths": (8000, 1600)})
+
+
+def _resnet(tasks: TaskSettings) -> RunConfig:
+    return RunConfig(data=DataSettings(size=Size(32, 32), mirror=False), method=ResNet(tasks=tasks))
+
+
+def gan_resnet(cuda: bool) -> RunConfig:
+    """A ResNet GAN with spectral norm and the hinge loss, at 32 px."""
+    return _resnet(TaskSettings())
+
+
+def ssgan(cuda: bool) -> RunConfig:
+    """gan-resnet with the rotation task."""
+    return _resnet(TaskSettings(rotation=True))
+
+
+def sscgan(cuda: bool) -> RunConfig:
+    """gan-resnet with the patch-position task."""
+    return _resnet(TaskSettings(position=True))
+
+
+def ss_sscgan(cuda: bool) -> RunConfig:
+    """gan-resnet with both tasks."""
+    return _resnet(TaskSettings(rotation=True, position=True))
+
+
+def ss_sscgan_overlap(cuda: bool) -> RunConfig:
+    """gan-resnet with both tasks, and patches that overlap at their edges."""
+    return _resnet(TaskSettings(rotation=True, position=True, overlap=1 / 8))
+
+
 PRESETS: dict[str, Callable[[bool], RunConfig]] = {
     recipe.__name__.replace("_", "-"): recipe
-    for recipe in (pggan_quick, pggan, pggan_lsgan, pggan_cifar10, pggan_release)
+    for recipe in (
+        *(pggan_quick, pggan, pggan_lsgan, pggan_cifar10, pggan_release),
+        *(lapgan, lapgan_stl10, lapgan_lsun, gan_dense),
+        *(gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap),
+    )
 }
 
 
@@ -98,7 +163,7 @@ def compose(
     from_file = flatten(read_toml(file)) if file else {}
     if file:
         check_version(file, from_file.get("format_version", FORMAT_VERSION))
-    layers = one_length(from_file) | one_length(changes or {})
+    layers = _uncropped(one_length(from_file)) | _uncropped(one_length(changes or {}))
     if preset and layers.get("preset", preset) != preset:
         raise InputError(
             f"The settings are for the preset {layers['preset']}, and --preset says {preset}. "
@@ -117,3 +182,8 @@ def one_length(layer: Mapping[str, object]) -> dict[str, object]:
     if len(given) > 1:
         raise InputError("Both a number of images and of minutes is given. Keep one of them.")
     return (dict.fromkeys(LENGTHS) if given else {}) | dict(layer)
+
+
+def _uncropped(layer: dict[str, object]) -> dict[str, object]:
+    """A size is the size of the pictures drawn, so it replaces an earlier layer's crop."""
+    return ({"data.crop": None} if "data.size" in layer else {}) | layer

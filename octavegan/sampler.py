@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from octavegan.config import Settings, SizeSetting
+from octavegan.config import Settings, Size, SizeSetting
 from octavegan.errors import InputError, unknown
 from octavegan.hardware import exact_kernels
 from octavegan.ops import to_pixels
@@ -24,6 +25,14 @@ class Pictures(Settings):
     size: SizeSetting
     channels: int = Field(ge=1, le=4)
     classes: tuple[str, ...] = ()
+    uncropped: SizeSetting | None = None  # the size of the images, if it was trained on crops
+
+
+class Level(NamedTuple):
+    """Images [N, C, H, W] at one of the sizes that a generator passes through."""
+
+    images: Tensor
+    upsampled: Tensor | None = None  # the level before, if this one only adds a residual to it
 
 
 class Sampler(nn.Module):
@@ -36,17 +45,32 @@ class Sampler(nn.Module):
     def __init__(self, pictures: Pictures, noise_size: int) -> None:
         super().__init__()
         self.size, self.channels, self.classes = pictures.size, pictures.channels, pictures.classes
-        self.noise_size = noise_size
+        self.pictures, self.noise_size = pictures, noise_size
+        # The first so many values decide what is shown. Any others only add detail.
+        self.latent_size = noise_size
 
-    def draw(self, seeds: Sequence[int]) -> Tensor:
-        """The noise of each seed, [N, noise_size], on the CPU."""
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
+        """The picture at each size, from the coarsest."""
+        return [Level(self(noise, labels))]
+
+    def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+        """Latents `share` of the way along an arc, on which they stay as long as drawn ones."""
+        length = torch.lerp(start.norm(dim=1, keepdim=True), end.norm(dim=1, keepdim=True), share)
+        return length * nn.functional.normalize(torch.lerp(start, end, share), dim=1)
+
+    def draw(self, seeds: Sequence[int], variant: int = 0) -> Tensor:
+        """The noise of each seed, [N, noise_size], on the CPU. Each variant is independent."""
         # RandomState is the one stream that NumPy promises never to change.
         stream = np.random.RandomState()
         noise = np.empty((len(seeds), self.noise_size), np.float32)
         for row, seed in zip(noise, seeds, strict=True):
             if not 0 <= seed <= MAX_SEED:
                 raise InputError(f"Seed {seed} is out of range. Use seeds from 0 to {MAX_SEED}.")
-            stream.seed(seed)
+            stream.seed([seed, variant] if variant else seed)
             row[:] = stream.standard_normal(self.noise_size)
         return torch.from_numpy(noise)
 
@@ -62,13 +86,12 @@ class Sampler(nn.Module):
 
     def batch_size(self, requested: int | None = None) -> int:
         if requested is None:
-            pixels = BATCH_PIXELS if next(self.parameters()).is_cpu else GPU_BATCH_PIXELS
+            pixels = BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
             return min(max(pixels // (self.size.width * self.size.height), 1), 256)
         if requested < 1:
             raise InputError(f"A batch of {requested} is impossible. Use 1 or more.")
         return requested
 
-    @torch.no_grad()
     def sample(
         self, seeds: Iterable[int], *, class_name: str | None = None, batch: int | None = None
     ) -> np.ndarray:
@@ -76,11 +99,43 @@ class Sampler(nn.Module):
         if not isinstance(seeds, Iterable):
             raise InputError(f"Give a list of seeds, such as [{seeds}] or range({seeds}).")
         seeds = [operator.index(seed) for seed in seeds]
-        device, batch = next(self.parameters()).device, self.batch_size(batch)
+        batch = self.batch_size(batch)
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
-        with exact_kernels():
-            for start in range(0, len(seeds), batch):
-                some = seeds[start : start + batch]
-                images = self(self.draw(some).to(device), self.labels(some, class_name).to(device))
-                pictures[start : start + batch] = to_pixels(images).cpu().numpy()
+        for start in range(0, len(seeds), batch):
+            some = seeds[start : start + batch]
+            pictures[start : start + batch] = self.render(
+                self.draw(some), self.labels(some, class_name)
+            )
         return pictures
+
+    @torch.no_grad()
+    def render(self, noise: Tensor, labels: Tensor) -> np.ndarray:
+        """One batch of noise and labels, from any device, as uint8 pictures [N, H, W, C]."""
+        with exact_kernels():
+            return to_pixels(self(noise.to(self.device), labels.to(self.device))).cpu().numpy()
+
+
+class PyramidSampler(Sampler):
+    """Draws each level from the images of the one before, and so can also refine given images."""
+
+    def __init__(self, pictures: Pictures, sizes: Sequence[Size], noises: Sequence[int]) -> None:
+        """Each level has a size, and a stretch of the noise."""
+        super().__init__(pictures, sum(noises))
+        self.sizes, self.noises, self.latent_size = list(sizes), list(noises), noises[0]
+
+    def draw_level(self, level: int, coarse: Tensor | None, noise: Tensor, labels: Tensor) -> Level:
+        """From that level's own noise. The base has no `coarse` images."""
+        raise NotImplementedError
+
+    def levels(self, noise: Tensor, labels: Tensor, start: Tensor | None = None) -> list[Level]:
+        """`start` gives the images of one level, to go on from there."""
+        levels = [] if start is None else [Level(start)]
+        first = 0 if start is None else self.sizes.index(Size(*start.shape[:1:-1])) + 1
+        for level, own in list(enumerate(noise.split(self.noises, 1)))[first:]:
+            levels.append(
+                self.draw_level(level, levels[-1].images if levels else None, own, labels)
+            )
+        return levels
+
+    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.levels(noise, labels)[-1].images

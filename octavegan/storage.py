@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -19,7 +20,11 @@ Kind = Literal["model", "checkpoint"]
 def write_tensors(
     path: Path, kind: Kind, header: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, since safetensors refuses a tensor that appears under two names.
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
     # One key, because safetensors orders several at random and equal runs would differ in bytes.
     metadata = {"octavegan": json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header})}
     with replacing(path) as scratch:

@@ -1,12 +1,15 @@
 import json
 import sys
+from copy import deepcopy
 
 import numpy as np
 import torch
 
 import octavegan
 from octavegan.data.batches import Batches
+from octavegan.data.view import View
 from octavegan.hardware import place
+from octavegan.methods.base import Setup
 from octavegan.presets import compose
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
@@ -22,27 +25,61 @@ def noise_images(count, side=16, channels=3, seed=0):
     return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
 
 
+def tiny_settings(preset):
+    narrow = {"method.latent": 8, "method.width_scale": 0.02}
+    return TINY if (preset or "pggan").startswith("pggan") else narrow
+
+
 def train_tiny(data, settings=None, **flags):
     flags = {"device": "cpu", "batch": 4} | ({} if "minutes" in flags else {"images": 64}) | flags
-    return octavegan.train(data, settings=TINY | (settings or {}), **flags)
+    return octavegan.train(
+        data, settings=tiny_settings(flags.get("preset")) | (settings or {}), **flags
+    )
 
 
 def read_log(run):
     return [json.loads(line) for line in run.log.read_text().splitlines()]
 
 
-def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=None):
-    """Widths 16, 8, 4 and so on, with biases that are not zero, so that mistakes show."""
-    narrow = {"method.latent": 6, "method.base_width": 32, "method.max_width": 16}
-    config = compose(preset, changes=narrow | {"method.lr_ramp_images": 0} | (changes or {}))
+def setup_of(size, classes=(), dtype=torch.float32, batch=None, mirror=False):
     pictures = Pictures(size=size, channels=3, classes=classes)
+    images = View.of(noise_images(20, max(pictures.size)), crop=pictures.size)
+    labels = np.arange(20) % max(len(classes), 1)
+    return Setup(
+        pictures=pictures, images=images, labels=labels, batch=batch, mirror=mirror, dtype=dtype
+    )
+
+
+def full_plan(preset, size=None, batch=None, changes=None, classes=()):
+    """The preset's own nets, without memory for their weights."""
+    config = compose(preset, changes=changes)
+    setup = setup_of(size or config.data.crop or config.data.size, classes, batch=batch)
+    with torch.device("meta"):
+        return config.method.plan(setup)
+
+
+def count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=None):
+    """Narrow nets, with biases that are not zero, so that mistakes show."""
+    narrow = tiny_settings(preset)
+    if preset.startswith("pggan"):  # widths 16, 8, 4 and so on
+        narrow = {"method.latent": 6, "method.base_width": 32, "method.max_width": 16}
+        narrow["method.lr_ramp_images"] = 0
+    config = compose(preset, changes=narrow | (changes or {}))
     with seeded(0), torch.no_grad():
-        plan = config.method.plan(pictures, batch=8, mirror=config.data.mirror, dtype=dtype)
+        plan = config.method.plan(setup_of(size, classes, dtype, 8, config.data.mirror))
         for name, parameter in plan.nets.named_parameters():
             if name.endswith("bias"):
                 parameter.normal_(0, 0.2)
-        for buffer in plan.nets.buffers():
-            buffer.fill_(0.95)  # switches LSGAN's noise on
+        if "noise" in plan.nets:
+            plan.nets["noise"].confidence.fill_(0.95)  # switches LSGAN's noise on
+        for stage in plan.stages:
+            group = stage.groups["g"]
+            for average, parameter in zip(group.averages, group.parameters, strict=True):
+                average.copy_(parameter)
     return config, plan
 
 
@@ -51,9 +88,31 @@ def step_of(plan, stage=-1, device="cpu"):
     place(plan.nets, device)
     place(plan.sampler, device)
     stage = plan.stages[stage]
-    labels = np.arange(20) % max(len(plan.sampler.classes), 1)
-    batches = Batches(noise_images(20, plan.sampler.size.width), labels, [stage.shrink], 0, device)
-    return Step(plan, stage, batches, seed=0)
+    setup = setup_of(plan.sampler.size, plan.sampler.classes)
+    return Step(plan, stage, Batches(setup.images, setup.labels, [stage.shrink], 0, device), seed=0)
+
+
+def watched(step, nets):
+    """Where a step's latest gradients, and a copy of each phase's inputs, will appear."""
+    gradients, batches = {}, []
+    names = {parameter: name for name, parameter in nets.named_parameters()}
+    for optimizer in step.optimizers.values():
+
+        def apply(found, knobs, optimizer=optimizer, apply=optimizer.apply):
+            gradients.update(zip((names[p] for p in optimizer.parameters), found, strict=True))
+            apply(found, knobs)
+
+        optimizer.apply = apply
+    for phase, inputs in step.inputs.items():
+        for tensors in (inputs.draws, inputs.knobs):
+            tensors.update({name: t.to(next(iter(names)).dtype) for name, t in tensors.items()})
+
+        def run(inputs=inputs, run=step.runners[phase]):
+            batches.append(deepcopy(inputs))
+            run()
+
+        step.runners[phase] = run
+    return gradients, batches
 
 
 def take_steps(step, count):

@@ -8,12 +8,15 @@ LAYERS = [  # each may import only itself and those listed after it
     "cli",
     "__init__ __version__",
     "api outputs",
+    "wiring views",
     "presets model",
     "methods training",
     "objective",
     "plan",
     "sampler nets data",
-    "config storage ui hardware pictures",
+    "movies",
+    "pictures pyramids",
+    "config storage ui hardware",
     "errors files ops optim parallel rng",
 ]
 

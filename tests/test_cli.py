@@ -138,3 +138,19 @@ def test_progress_shows_stage_rate_and_time_left(monkeypatch):
     position.images, position.seconds = 1000, 10
     meter.tick()
     assert shown == [(0.1, "8x8", "1,000 images, 100 images/s, 0:01:30 left at this rate")]
+
+
+def test_lapgans_commands(command, photos):
+    train_tiny(photos, preset="lapgan", size=16, classes=True, out="run")
+    assert command("retrain run --level 16 --images 8 --out again")[:2] == (0, "again\n")
+    for line, size in {
+        "levels again --seeds 0-1 --draws 3": (4 * 98 - 2, 18 + 6 * 98 - 2),
+        "interpolate again --seeds 1,2,3 --frames 4 --out strip.png": (5 * 18 - 2, 2 * 18 - 2),
+        "interpolate again --seeds 1,2 --frames 2 --levels": (2 * 98 - 2, 18 + 3 * 98 - 2),
+        "interpolate again --class warm --out films/walk.GIF": (256, 256),
+        "refine again photos/cold/0.png --class cold": (16, 16),
+    }.items():
+        status, out, _ = command(line)
+        assert status == 0
+        with Image.open(out.strip()) as picture:
+            assert picture.size == size

@@ -1,11 +1,13 @@
 """Batches in an order that depends only on the seed and the number of images seen."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from octavegan.data.view import View
 from octavegan.ops import halve_size
 from octavegan.rng import derive_seed
 
@@ -15,7 +17,7 @@ BLOCK = 4096  # a small set's epochs are shuffled several at a time, about this 
 
 
 class Batches:
-    """Serves `pixels` (uint8 [N, H, W, C], often memory-mapped), box-averaged by any of `shrinks`.
+    """Serves `pixels`, which are often memory-mapped, box-averaged by any of `shrinks`.
 
     The first time an image is used, it is kept on the device at every size whose whole set fits
     there. So nothing waits for an upload at the start, and later epochs and stages do not touch
@@ -24,7 +26,7 @@ class Batches:
 
     def __init__(
         self,
-        pixels: np.ndarray,
+        pixels: View,
         labels: np.ndarray,
         shrinks: Iterable[int],
         seed: int,
@@ -36,21 +38,27 @@ class Batches:
         self._is_kept = np.zeros(len(pixels), bool)
         room = _room(device)
         for shrink in sorted(set(shrinks), reverse=True):
-            room -= pixels.size // shrink**2
+            room -= math.prod(pixels.shape) // shrink**2
             if room >= 0:
                 shape = (len(pixels), *self.shape(shrink))
                 self._kept[shrink] = torch.empty(shape, dtype=torch.uint8, device=device)
-        self._block = (-1, np.empty(0, np.int64))
+        self._blocks: dict[str, tuple[int, np.ndarray]] = {}  # the latest of each stream
 
     def shape(self, shrink: int) -> tuple[int, int, int]:
         _, height, width, channels = self.pixels.shape
         return height // shrink, width // shrink, channels
 
-    def fill(self, seen: int, shrink: int, pixels: Tensor, labels: Tensor) -> None:
-        """Writes the images that follow the first `seen` into `pixels` and `labels`."""
+    def fill(self, seen: int, shrink: int, pixels: Tensor, labels: Tensor, extras: int = 0) -> None:
+        """Writes the images that follow the first `seen` into `pixels` and `labels`.
+
+        The last `extras` of them come from an order of their own.
+        """
         if not len(pixels):
             return
-        rows = self.rows(seen, len(pixels))
+        reals = len(pixels) - extras
+        rows = self.rows(seen, reals)
+        if extras:
+            rows = np.append(rows, self.rows(seen * extras // reals, extras, "extras"))
         index = self._upload(rows)
         torch.index_select(self._labels, 0, index, out=labels)
         if shrink not in self._kept:
@@ -64,22 +72,22 @@ class Batches:
             self._is_kept[new] = True
         torch.index_select(self._kept[shrink], 0, index, out=pixels)
 
-    def rows(self, seen: int, count: int) -> np.ndarray:
+    def rows(self, seen: int, count: int, stream: str = "order") -> np.ndarray:
         """A stretch of an endless chain of shuffled epochs. A batch may span several."""
         epochs = max(BLOCK // len(self.pixels), 1)
         parts = []
         while count:
             block, offset = divmod(seen, epochs * len(self.pixels))
-            if block != self._block[0]:
-                random = np.random.default_rng(derive_seed(self.seed, "order", block))
+            if stream not in self._blocks or self._blocks[stream][0] != block:
+                random = np.random.default_rng(derive_seed(self.seed, stream, block))
                 ordered = np.tile(np.arange(len(self.pixels)), (epochs, 1))
-                self._block = (block, random.permuted(ordered, axis=1).ravel())
-            parts.append(self._block[1][offset : offset + count])
+                self._blocks[stream] = (block, random.permuted(ordered, axis=1).ravel())
+            parts.append(self._blocks[stream][1][offset : offset + count])
             seen, count = seen + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
 
     def _read(self, rows: np.ndarray, shrinks: Iterable[int]) -> dict[int, Tensor]:
-        means, reached = self._upload(np.asarray(self.pixels[rows])).permute(0, 3, 1, 2), 1
+        means, reached = self._upload(self.pixels[rows]).permute(0, 3, 1, 2), 1
         found = {}
         for shrink in sorted(shrinks):
             while reached < shrink:  # unrounded, so each size is exact whichever others are kept

@@ -99,7 +99,7 @@ def _image_set(
     pixels: np.ndarray, contents: Contents, settings: DataSettings, fingerprint: str
 ) -> ImageSet:
     channels = settings.channels or (1 if contents.grey else 3)
-    return ImageSet(pixels[..., :channels], contents, fingerprint)
+    return ImageSet(pixels[..., :channels], contents, fingerprint, settings)
 
 
 def _shape(contents: Contents, size: Size) -> tuple[int, int, int, int]:

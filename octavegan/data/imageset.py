@@ -2,16 +2,18 @@
 
 import hashlib
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from octavegan import ui
 from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting
 from octavegan.data.build import Contents
+from octavegan.data.view import View
 from octavegan.errors import InputError
 
 
@@ -22,6 +24,8 @@ class DataSettings(Settings):
     channels: int | None = None  # automatic: 1 if every image is grey, else 3
     classes: bool = False
     mirror: bool = True
+    crop: SizeSetting | None = None  # trains on each image's four corners of this size
+    holdout: NonNegativeInt = 0  # images kept out of training; never more than a tenth of them
 
     @field_validator("channels")
     @classmethod
@@ -29,6 +33,12 @@ class DataSettings(Settings):
         if channels not in (None, 1, 3):
             raise InputError("use 1 for grey or 3 for colour")
         return channels
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.crop and not (self.size and all(map(operator.le, self.crop, self.size))):
+            raise InputError(f"a data.crop of {self.crop} needs a --size at least that large")
+        return self
 
     def size_for(self, side: int) -> Size:
         """The automatic size. It enlarges by 15% at most, so 28 gives 32 and 240 gives 256."""
@@ -41,6 +51,7 @@ class ImageSet:
     pixels: np.ndarray  # uint8 [N, H, W, C], memory-mapped
     contents: Contents
     fingerprint: str  # of the files that it was decoded from
+    settings: DataSettings
 
     @property
     def size(self) -> Size:
@@ -74,6 +85,13 @@ class ImageSet:
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[name] for name in self.contents.classes], np.int64)
 
+    def split(self) -> tuple[View, View]:
+        """The pictures that training sees, and the centres of the images that it holds out."""
+        order = View.of(self.pixels).spread(len(self.pixels))
+        held, kept = map(np.sort, np.split(order, [min(self.settings.holdout, len(order) // 10)]))
+        crop = self.settings.crop
+        return View.of(self.pixels, kept, crop, corners=True), View.of(self.pixels, held, crop)
+
     def digest(self, labelled: bool) -> str:
         """Equal for two sets exactly when training cannot tell them apart."""
         labels = self.labels(labelled).astype("<i8").tobytes()
@@ -93,8 +111,12 @@ class ImageSet:
     def describe(self) -> list[str]:
         """Lines for the user: what is used, what was changed, and what is skipped."""
         kind = "grey" if self.channels == 1 else "colour"
+        used, held = self.split()
+        cropped = used.size != self.size
         return [
             f"{ui.counted(len(self.pixels), 'image')}, {self.size}, {kind}",
+            *[f"  {ui.counted(len(held), 'image')} held out of training"] * bool(held),
+            *[f"  training sees {len(used):,} corner crops of {used.size}"] * cropped,
             *(f"  {ui.counted(n, 'image')}, {note}" for note, n in self.contents.notes.items()),
             *(f"  skipped {skip['path']}: {skip['reason']}" for skip in self.contents.skipped),
         ]

@@ -1,1 +1,11 @@
 """Each method turns its settings into a Plan."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from octavegan.methods.laplacian import Laplacian
+from octavegan.methods.progressive import Progressive
+from octavegan.methods.resnet import ResNet
+
+AnyMethod = Annotated[Progressive | Laplacian | ResNet, Field(discriminator="kind")]

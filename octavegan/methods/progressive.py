@@ -3,38 +3,29 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import Settings, Size
+from octavegan.config import Size
 from octavegan.errors import InputError
-from octavegan.nets.layers import Gains
+from octavegan.methods.base import Decay, Method, OneOrMore, Setup, Width, doublings, groups
+from octavegan.nets.layers import Dense
 from octavegan.nets.progressive import Discriminator, Generator
 from octavegan.objective.game import Game
 from octavegan.objective.losses import AdaptiveNoise, LossSettings
 from octavegan.ops import blend, double_size, from_pixels, halve_size
 from octavegan.optim import Adam
-from octavegan.plan import Group, Inputs, Plan, Stage
-from octavegan.sampler import Pictures, Sampler
-
-MAX_START_SIDE = 16  # the dense layers grow with the start's area
+from octavegan.plan import Draw, Inputs, Plan, Stage
+from octavegan.sampler import Level, Pictures, Sampler
 
 T = TypeVar("T")
-# One value per level, from 4×4 up. The last serves all further levels.
-PerLevel = Annotated[
-    tuple[T, ...],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
-]
-Decay = Annotated[float, Field(ge=0, lt=1)]
-Width = Annotated[int, Field(ge=1, le=4096)]
 
 
-class Progressive(Settings):
+class Progressive(Method):
     """The defaults are the paper's, for 1024 px."""
 
     kind: Literal["progressive"] = "progressive"
@@ -44,12 +35,11 @@ class Progressive(Settings):
     stddev_group: NonNegativeInt = 0  # images per minibatch-stddev group; 0 is the whole batch
     phase_images: PositiveInt = 800_000  # each fade, and each stable spell but the last
     total_images: PositiveInt = 19_000_000
-    batch: PerLevel[PositiveInt] = (16, 16, 16, 16, 16, 16, 14, 6, 3)
-    lr: PerLevel[PositiveFloat] = (0.001,)
+    # One value per level, from 4×4 up. The last serves all further levels.
+    batch: OneOrMore[PositiveInt] = (16, 16, 16, 16, 16, 16, 14, 6, 3)
+    lr: OneOrMore[PositiveFloat] = (0.001,)
     lr_ramp_images: NonNegativeInt = 40_000
     betas: tuple[Decay, Decay] = (0.0, 0.99)
-    ema_decay: Decay = 0.999
-    ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off
     simultaneous: bool = False
     loss: LossSettings = LossSettings()
 
@@ -57,43 +47,48 @@ class Progressive(Settings):
         return max(min(2 * self.base_width // resolution, self.max_width), 1)
 
     def check_size(self, size: Size) -> None:
-        _ladder(size)
+        super().check_size(size)
+        doublings(size)
 
     def sampler(self, pictures: Pictures) -> "ProgressiveSampler":
         return ProgressiveSampler(
             self._net(Generator, self.latent, pictures), pictures, self.latent
         )
 
-    def plan(
-        self, pictures: Pictures, *, batch: int | None, mirror: bool, dtype: torch.dtype
-    ) -> Plan:
-        """`batch` replaces the per-level batches; convolutions run in `dtype`."""
+    def plan(self, setup: Setup) -> Plan:
+        pictures = setup.pictures
         generator = self._net(Generator, self.latent, pictures)
         critic = self._net(Discriminator, self.width(2), pictures)
         noise = AdaptiveNoise() if self.loss.kind == "lsgan" else None
-        nets = nn.ModuleDict({"g": generator, "d": critic} | ({"noise": noise} if noise else {}))
         sampler = self.sampler(pictures)
         sampler.generator.load_state_dict(generator.state_dict())
+        heads = self.heads(partial(Dense, self.width(2), gain=1))
+        nets = nn.ModuleDict({"g": generator, "d": critic, "tasks": heads})
+        nets.update({"noise": noise} if noise else {})
 
         stages = []
-        for level in range(len(generator.blocks)):
-            size = batch or _at(self.batch, level)
-            players = LevelPlayers(generator, critic, self.latent, level, self._group(size), dtype)
+        for level, size in enumerate(doublings(pictures.size)):
+            batch = setup.batch or _at(self.batch, level)
+            players = LevelPlayers(
+                generator, critic, noise, self.latent, level, self._group(batch), setup.dtype
+            )
             game = Game(
                 players=players,
                 loss=self.loss,
-                batch=size,
-                mirror=mirror,
+                batch=batch,
+                mirror=setup.mirror,
                 simultaneous=self.simultaneous,
+                tasks=self.tasks.at(size),
+                heads=heads,
                 noise=noise,
             )
             stages.append(self._stage(players, game, sampler))
         return Plan(nets=nets, sampler=sampler, stages=stages)
 
     def _net(self, net: type[T], vector: int, pictures: Pictures) -> T:
-        start, levels = _ladder(pictures.size)
-        widths = [self.width(4 << level) for level in range(levels)]
-        return net(vector, widths, start, pictures.channels, len(pictures.classes))  # type: ignore[call-arg]
+        sizes = doublings(pictures.size)
+        widths = [self.width(4 << level) for level in range(len(sizes))]
+        return net(vector, widths, sizes[0], pictures.channels, len(pictures.classes))  # type: ignore[call-arg]
 
     def _group(self, batch: int) -> int:
         group = min(self.stddev_group or batch, batch)
@@ -120,23 +115,20 @@ class Progressive(Settings):
             return {
                 "alpha": alpha(progress),
                 "lr": _at(self.lr, level) * self._lr_ramp(begins + progress * length),
-                "ema_decay": self._ema_decay(steps),
+                "ema_decay": self.ema_decay_after(steps),
             }
 
-        adam = partial(Adam, betas=self.betas)
         shrink = 2 ** (last - level)
         return Stage(
             name=str(Size(sampler.size.width // shrink, sampler.size.height // shrink)),
             length=length,
-            groups={
-                "d": Group(parameters=players.critic.parameters_at(level), optimizer=adam),
-                "g": Group(
-                    parameters=players.generator.parameters_at(level),
-                    optimizer=adam,
-                    averages=sampler.generator.parameters_at(level),
-                ),
-            },
-            phases=[game.phase()],
+            groups=groups(
+                players.critic.parameters_at(level) + game.head_parameters(),
+                players.generator.parameters_at(level),
+                sampler.generator.parameters_at(level),
+                partial(Adam, betas=self.betas),
+            ),
+            phases=game.phases(),
             knobs=knobs,
             shrink=shrink,
             resets=[fade / length] if fade else [],
@@ -148,30 +140,9 @@ class Progressive(Settings):
             return 1.0
         return math.exp(-5 * (1 - images / self.lr_ramp_images) ** 2)
 
-    def _ema_decay(self, steps: int) -> float:
-        # Unramped, the average of a short stage would be mostly its new layers' random start.
-        if not self.ema_ramp:
-            return self.ema_decay
-        return min(self.ema_decay, 0.5 ** (1 / (self.ema_ramp * (steps + 1))))
-
 
 def _at(values: tuple[T, ...], level: int) -> T:
     return values[min(level, len(values) - 1)]
-
-
-def _ladder(size: Size) -> tuple[Size, int]:
-    """The smallest size that doubles up to `size`, and the number of levels."""
-    start, levels = size, 1
-    while min(start) >= 8 and start.width % 2 == start.height % 2 == 0:
-        start, levels = Size(start.width // 2, start.height // 2), levels + 1
-    if max(start) > MAX_START_SIDE:
-        unit = 2 ** max(math.ceil(math.log2(max(size) / 8)), 0)
-        near = Size(*(max(round(side / unit), 4) * unit for side in size))
-        raise InputError(
-            f"Progressive GAN doubles a start of 4 to {MAX_START_SIDE} pixels a side, and {size} "
-            f"halves only to {start}. Use a size such as --size {near}."
-        )
-    return start, levels
 
 
 @dataclass(frozen=True)
@@ -180,28 +151,32 @@ class LevelPlayers:
 
     generator: Generator
     critic: Discriminator
+    noise: AdaptiveNoise | None
     latent: int
     level: int
     stddev_group: int
     dtype: torch.dtype
 
-    @property
-    def gained_channels(self) -> int:
-        return self.critic.gained_channels(self.level)
+    def generator_draws(self, count: int) -> dict[str, Draw]:
+        return {"z": Draw("normal", (count, self.latent))}
+
+    def critic_draws(self, count: int) -> dict[str, Draw]:
+        gains = Draw("normal", (count, self.critic.gained_channels(self.level)))
+        return {"gains": gains} if self.noise else {}
 
     def reals(self, inputs: Inputs) -> Tensor:
-        images = from_pixels(inputs.pixels, torch.promote_types(self.dtype, torch.float32))
+        images = from_pixels(inputs.pixels, self.dtype)
         if self.level == 0:
             return images
         return blend(double_size(halve_size(images)), images, inputs.knobs["alpha"])
 
-    def generate(self, z: Tensor, inputs: Inputs) -> Tensor:
-        return self.generator(z, inputs.labels, self.level, inputs.knobs["alpha"], self.dtype)
+    def generate(self, inputs: Inputs) -> Tensor:
+        z, alpha = inputs.draws["z"], inputs.knobs["alpha"]
+        return self.generator(z, inputs.labels, self.level, alpha, self.dtype)
 
-    def judge(
-        self, images: Tensor, inputs: Inputs, parts: int, gains: Gains | None
-    ) -> tuple[Tensor, Tensor]:
+    def judge(self, images: Tensor, inputs: Inputs, parts: int) -> tuple[Tensor, Tensor]:
         alpha = inputs.knobs["alpha"]
+        gains = self.noise(inputs.draws["gains"]) if self.noise else None
         return self.critic(images, self.level, alpha, self.dtype, self.stddev_group, parts, gains)
 
 
@@ -225,3 +200,7 @@ class ProgressiveSampler(Sampler):
     def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
         images = self.generator(noise, labels, self.level, self.alpha, noise.dtype)
         return F.interpolate(images, (self.size.height, self.size.width), mode="nearest")
+
+    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
+        alphas = [*[1.0] * self.level, self.alpha]
+        return [Level(self.generator(noise, labels, *at, noise.dtype)) for at in enumerate(alphas)]

@@ -39,6 +39,12 @@ def group_stddev(x: Tensor, group: int, parts: int = 1) -> Tensor:
     return spread.repeat(1, group).flatten().to(x.dtype)
 
 
+def fold_2x2(kernel: Tensor) -> Tensor:
+    """The footprint of a 2×2 block of pixels under `kernel`: the sum of four shifted copies."""
+    kernel = F.pad(kernel, (0, 0, 1, 0)) + F.pad(kernel, (0, 0, 0, 1))
+    return F.pad(kernel, (1, 0)) + F.pad(kernel, (0, 1))
+
+
 class Equalised(nn.Module):
     def __init__(self, shape: tuple[int, ...], gain: float, fan_in: int, biases: int) -> None:
         super().__init__()
@@ -79,10 +85,7 @@ class UpConv(Equalised):
         super().__init__((inputs, outputs, 3, 3), HE_GAIN, fan_in=9 * inputs, biases=outputs)
 
     def kernel(self) -> Tensor:
-        # Each input pixel fills a 2×2 block, so its footprint is four shifted kernels.
-        kernel = super().kernel()
-        kernel = F.pad(kernel, (0, 0, 1, 0)) + F.pad(kernel, (0, 0, 0, 1))
-        return F.pad(kernel, (1, 0)) + F.pad(kernel, (0, 1))
+        return fold_2x2(super().kernel())
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv_transpose2d(x, *self.operands(x), stride=2, padding=1)

@@ -22,7 +22,7 @@ from octavegan.nets.layers import (
     leaky,
     pixel_norm,
 )
-from octavegan.ops import at_least_fp32, blend, double_size, halve_size, one_hot
+from octavegan.ops import at_least_fp32, blend, double_size, halve_size, with_label
 
 
 class Growing(nn.Module):
@@ -75,9 +75,7 @@ class Generator(Growing):
     def forward(
         self, z: Tensor, labels: Tensor, level: int, alpha: Tensor | float, dtype: torch.dtype
     ) -> Tensor:
-        if self.classes:
-            z = torch.cat([z, one_hot(labels, self.classes).to(z.dtype)], 1)
-        x = pixel_norm(z).to(dtype)
+        x = pixel_norm(with_label(z, labels, self.classes)).to(dtype)
         for block in self.blocks[:level]:
             x = block(x)
         new = at_least_fp32(self.rgb[level](self.blocks[level](x)))

@@ -1,112 +1,198 @@
-"""One generator against one critic: their losses, arranged as a phase."""
+"""One generator against one critic: their losses, arranged as phases."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from octavegan.nets.layers import Gains
 from octavegan.objective.losses import AdaptiveNoise, LossSettings
 from octavegan.objective.penalties import gradient_penalty
+from octavegan.objective.tasks import Task, answers_for
 from octavegan.plan import Draw, Inputs, Phase, Update
 
 
 class Players(Protocol):
-    """A stage's two nets and its view of the data. Images are [N, C, H, W] in [−1, 1]."""
+    """A stage's two nets and its view of the data. Images are [N, C, H, W].
 
-    @property
-    def latent(self) -> int: ...
+    Each method is handed the rows of the batch that concern it, and the draws that it asked for.
+    """
 
-    @property
-    def gained_channels(self) -> int: ...
+    def generator_draws(self, count: int) -> Mapping[str, Draw]: ...
+
+    def critic_draws(self, count: int) -> Mapping[str, Draw]:
+        """Such as dropout masks. The pass under a gradient penalty goes without them."""
 
     def reals(self, inputs: Inputs) -> Tensor: ...
 
-    def generate(self, z: Tensor, inputs: Inputs) -> Tensor: ...
+    def generate(self, inputs: Inputs) -> Tensor: ...
 
-    def judge(
-        self, images: Tensor, inputs: Inputs, parts: int, gains: Gains | None
-    ) -> tuple[Tensor, Tensor]:
-        """Score and class logits [N, 1 + classes], and features, for `parts` joined batches."""
+    def judge(self, images: Tensor, inputs: Inputs, parts: int) -> tuple[Tensor, Tensor]:
+        """The score and any class logits [N, 1 + K], and features, for `parts` joined batches."""
+
+
+class _Shown(NamedTuple):
+    images: Tensor
+    labels: Tensor
+
+
+class _Verdict(NamedTuple):
+    scores: Tensor
+    class_logits: Tensor
+    features: Tensor
+    labels: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class Game:
-    """Trains the groups "d" and "g". Fakes borrow the reals' labels, and so their frequencies."""
+    """Trains the groups "d" and "g"."""
 
     players: Players
     loss: LossSettings
-    batch: int
+    batch: int  # reals per update of the critic, and as many fakes
     mirror: bool
-    simultaneous: bool  # both nets step from one pass, rather than G through the updated D
-    noise: AdaptiveNoise | None
+    critic_steps: int = 1  # per step of the generator
+    simultaneous: bool = False  # both nets step from one pass, rather than G through the updated D
+    # With this many fakes in G's update, every fake is conditioned on an image of its own.
+    # Without, fakes borrow the reals' labels, and so their frequencies.
+    generator_batch: int | None = None
+    tasks: Sequence[Task] = ()
+    heads: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # features to answers, by task
+    noise: AdaptiveNoise | None = None
 
-    def phase(self) -> Phase:
-        latents = Draw("normal", (self.batch, self.players.latent))
-        coins = Draw("uniform", (self.batch,))
-        channels = self.players.gained_channels
-        draws = {"d.z": latents}
+    def phases(self) -> list[Phase]:
+        return [self._phase(both=False)] * (self.critic_steps - 1) + [self._phase(both=True)]
+
+    def head_parameters(self) -> list[Tensor]:
+        """These belong in the critic's group."""
+        return [p for task in self.tasks for p in self.heads[task.name].parameters()]
+
+    def _phase(self, both: bool) -> Phase:
+        batch, tasks, at_once = self.batch, len(self.tasks), both and self.simultaneous
+        passes = {"d": (batch, 2 + tasks + tasks * at_once)}  # fakes, and batches for the critic
+        if both and not at_once:
+            passes["g"] = (self.generator_batch or batch, 1 + tasks)
+        draws: dict[str, Draw] = {}
+        extras = 0
+        for net, (fakes, parts) in passes.items():
+            asked = {
+                **self.players.generator_draws(fakes),
+                **self.players.critic_draws(parts * fakes),
+            }
+            draws |= {f"{net}.{name}": draw for name, draw in asked.items()}
+            extras += fakes if self.generator_batch else 0
         if self.mirror:
-            draws["mirror"] = coins
+            draws["mirror"] = Draw("uniform", (batch + extras,))
         if self.loss.kind == "wgan-gp":
-            draws["mix"] = coins
-        if self.noise:
-            draws["d.gains"] = Draw("normal", (2 * self.batch, channels))
-        if not self.simultaneous:
-            draws["g.z"] = latents
-            if self.noise:
-                draws["g.gains"] = Draw("normal", (self.batch, channels))
-        return Phase(run=self.play, reals=self.batch, draws=draws)
+            draws["mix"] = Draw("uniform", (batch,))
+        if self.tasks:
+            draws["answers"] = Draw("uniform", ())
+        return Phase(run=partial(self._play, both=both), reals=batch, extras=extras, draws=draws)
 
-    def play(self, inputs: Inputs) -> Iterator[Update]:
-        with torch.set_grad_enabled(self.simultaneous):
-            fakes = self.players.generate(inputs.draws["d.z"], inputs)
-        d_loss, of_fakes, stats = self._critic_loss(fakes, inputs)
-        if self.simultaneous:
-            yield Update({"d": d_loss, "g": self._generator_loss(of_fakes, inputs)}, stats)
-        else:
-            yield Update({"d": d_loss}, stats)
-            fakes = self.players.generate(inputs.draws["g.z"], inputs)
-            of_fakes = self._judge(fakes, inputs, "g.gains")
-            yield Update({"g": self._generator_loss(of_fakes, inputs)}, {})
-
-    def _critic_loss(
-        self, fakes: Tensor, inputs: Inputs
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        reals = self.players.reals(inputs)
+    def _play(self, inputs: Inputs, both: bool) -> Iterator[Update]:
         if self.mirror:
             flipped = inputs.draws["mirror"][:, None, None, None] < 0.5
-            reals = torch.where(flipped, reals.flip(3), reals)
-        of_reals, of_fakes = self._judge(torch.cat([reals, fakes]), inputs, "d.gains").chunk(2)
-        real, fake = of_reals[:, 0], of_fakes[:, 0]
-        loss = self.loss.for_critic(real, fake)
-        loss = self._with_classes(self._with_classes(loss, of_reals, inputs), of_fakes, inputs)
-        stats = {"score/real": real.mean(), "score/fake": fake.mean()}
-        if self.loss.kind == "wgan-gp":
-            stats["penalty"] = gradient_penalty(
-                lambda images: self.players.judge(images, inputs, 1, None)[0][:, 0],
-                reals,
-                fakes,
-                inputs.draws["mix"],
-                self.loss.penalty_target,
+            inputs = inputs._replace(
+                pixels=torch.where(flipped, inputs.pixels.flip(2), inputs.pixels)
             )
-            loss = loss + self.loss.penalty_weight * stats["penalty"]
+        real_rows = d_rows = g_rows = slice(self.batch)
+        if self.generator_batch:
+            d_rows, g_rows = slice(self.batch, 2 * self.batch), slice(2 * self.batch, None)
+        at_once = both and self.simultaneous
+
+        source = _narrowed(inputs, real_rows, "d")
+        reals = _Shown(self.players.reals(source), source.labels)
+        with torch.set_grad_enabled(at_once):
+            fakes = self._generate(_narrowed(inputs, d_rows, "d"))
+        shown = [reals, *self._posed(reals, inputs), fakes]
+        verdicts = self._judge(shown + (self._posed(fakes, inputs) if at_once else []), source)
+        of_reals, of_fakes = verdicts[: len(shown) - 1], verdicts[len(shown) - 1 :]
+        d_loss, stats = self._critic_loss(of_reals, of_fakes[0], inputs)
+        if self.loss.kind == "wgan-gp":
+            stats["penalty"] = self._penalty(reals, fakes, source, inputs.draws["mix"])
+            d_loss = d_loss + self.loss.penalty_weight * stats["penalty"]
+        if at_once:
+            g_loss, g_stats = self._generator_loss(of_fakes, inputs)
+            yield Update({"d": d_loss, "g": g_loss}, stats | g_stats)
+            return
+        yield Update({"d": d_loss}, stats)
+        if both:
+            source = _narrowed(inputs, g_rows, "g")
+            fakes = self._generate(source)
+            of_fakes = self._judge([fakes, *self._posed(fakes, inputs)], source)
+            g_loss, g_stats = self._generator_loss(of_fakes, inputs)
+            yield Update({"g": g_loss}, g_stats)
+
+    def _generate(self, source: Inputs) -> _Shown:
+        return _Shown(self.players.generate(source), source.labels)
+
+    def _posed(self, shown: _Shown, inputs: Inputs) -> list[_Shown]:
+        """One transformed copy of the batch per task."""
+        return [
+            _Shown(task.transform(shown.images, _answers(task, shown.labels, inputs)), shown.labels)
+            for task in self.tasks
+        ]
+
+    def _judge(self, batches: Sequence[_Shown], source: Inputs) -> list[_Verdict]:
+        images, labels = (torch.cat(list(tensors)) for tensors in zip(*batches, strict=True))
+        outputs, features = self.players.judge(images, source._replace(labels=labels), len(batches))
+        columns = (outputs[:, 0], outputs[:, 1:], features, labels)
+        return list(map(_Verdict, *(column.chunk(len(batches)) for column in columns)))
+
+    def _critic_loss(
+        self, of_reals: Sequence[_Verdict], fake: _Verdict, inputs: Inputs
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        real, *posed = of_reals
+        loss = self.loss.for_critic(real.scores, fake.scores)
+        loss = self._with_classes(self._with_classes(loss, real), fake)
+        loss, stats = self._with_tasks(loss, posed, inputs, net=0)
+        stats |= {"score/real": real.scores.mean(), "score/fake": fake.scores.mean()}
         if self.noise:
-            self.noise.observe(fake)
+            self.noise.observe(fake.scores)
             stats["noise"] = self.noise.strength()
-        return loss, of_fakes, stats
+        return loss, stats
 
-    def _generator_loss(self, of_fakes: Tensor, inputs: Inputs) -> Tensor:
-        return self._with_classes(self.loss.for_generator(of_fakes[:, 0]), of_fakes, inputs)
+    def _generator_loss(
+        self, of_fakes: Sequence[_Verdict], inputs: Inputs
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        fake, *posed = of_fakes
+        loss = self._with_classes(self.loss.for_generator(fake.scores), fake)
+        loss, stats = self._with_tasks(loss, posed, inputs, net=1)
+        return loss, {f"{name}_of_fakes": value for name, value in stats.items()}
 
-    def _judge(self, images: Tensor, inputs: Inputs, gains_draw: str) -> Tensor:
-        gains = self.noise(inputs.draws[gains_draw]) if self.noise else None
-        return self.players.judge(images, inputs, len(images) // self.batch, gains)[0]
+    def _penalty(self, reals: _Shown, fakes: _Shown, source: Inputs, mix: Tensor) -> Tensor:
+        def score(images: Tensor) -> Tensor:
+            return self.players.judge(images, source._replace(draws={}), 1)[0][:, 0]
 
-    def _with_classes(self, loss: Tensor, outputs: Tensor, inputs: Inputs) -> Tensor:
-        if outputs.shape[1] == 1:
+        return gradient_penalty(score, reals.images, fakes.images, mix, self.loss.penalty_target)
+
+    def _with_classes(self, loss: Tensor, verdict: _Verdict) -> Tensor:
+        if not verdict.class_logits.shape[1]:
             return loss
-        return loss + self.loss.class_weight * F.cross_entropy(outputs[:, 1:], inputs.labels)
+        return loss + self.loss.class_weight * F.cross_entropy(verdict.class_logits, verdict.labels)
+
+    def _with_tasks(
+        self, loss: Tensor, posed: Sequence[_Verdict], inputs: Inputs, net: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`net` is 0 for the critic's loss and 1 for the generator's. Also gives the accuracies."""
+        stats = {}
+        for task, verdict in zip(self.tasks, posed, strict=True):
+            logits = self.heads[task.name](verdict.features)
+            answers = _answers(task, verdict.labels, inputs)
+            loss = loss + task.weights[net] * F.cross_entropy(logits, answers)
+            stats[f"accuracy/{task.name}"] = (logits.argmax(1) == answers).float().mean()
+        return loss, stats
+
+
+def _answers(task: Task, labels: Tensor, inputs: Inputs) -> Tensor:
+    return answers_for(task.classes, len(labels), inputs.draws["answers"])
+
+
+def _narrowed(inputs: Inputs, rows: slice, net: str) -> Inputs:
+    """Some of the batch, with the draws for one net's update under their own names."""
+    prefix = f"{net}."
+    draws = {n.removeprefix(prefix): d for n, d in inputs.draws.items() if n.startswith(prefix)}
+    return Inputs(inputs.pixels[rows], inputs.labels[rows], draws, inputs.knobs)

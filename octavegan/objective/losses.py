@@ -3,6 +3,7 @@
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
@@ -10,7 +11,7 @@ from octavegan.config import Settings
 
 
 class LossSettings(Settings):
-    kind: Literal["wgan-gp", "lsgan"] = "wgan-gp"
+    kind: Literal["wgan-gp", "lsgan", "hinge", "logistic"] = "wgan-gp"
     penalty_weight: NonNegativeFloat = 10.0  # wgan-gp
     penalty_target: PositiveFloat = 1.0  # wgan-gp: γ, the slope that the critic is held to
     drift_weight: NonNegativeFloat = 0.001  # wgan-gp: keeps the scores of reals near 0
@@ -20,9 +21,15 @@ class LossSettings(Settings):
     def for_critic(self, real: Tensor, fake: Tensor) -> Tensor:
         if self.kind == "lsgan":  # PGGAN's targets are 0 for reals and 1 for fakes
             return (real.square() + self.fake_weight * (fake - 1).square()).mean()
+        if self.kind == "hinge":
+            return ((1 - real).relu() + (1 + fake).relu()).mean()
+        if self.kind == "logistic":  # binary cross-entropy, over reals and fakes as one batch
+            return (F.softplus(-real) + F.softplus(fake)).mean() / 2
         return (fake - real + self.drift_weight * real.square()).mean()
 
     def for_generator(self, fake: Tensor) -> Tensor:
+        if self.kind == "logistic":
+            return F.softplus(-fake).mean()
         return fake.square().mean() if self.kind == "lsgan" else -fake.mean()
 
 

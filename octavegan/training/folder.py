@@ -40,6 +40,11 @@ class Run:
         return self.path / "best.safetensors"
 
     @property
+    def model(self) -> Path:
+        """The one that the folder stands for."""
+        return self.best if self.best.exists() else self.latest
+
+    @property
     def log(self) -> Path:
         return self.path / "log.jsonl"
 

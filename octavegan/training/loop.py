@@ -12,6 +12,7 @@ import torch
 
 from octavegan import ui
 from octavegan.data.batches import Batches
+from octavegan.data.view import View
 from octavegan.errors import Interrupted, TrainingError, is_out_of_memory
 from octavegan.hardware import training_kernels
 from octavegan.plan import Plan
@@ -32,7 +33,7 @@ GRID_SECONDS, GRID_GROWTH = 15.0, 0.1
 @dataclass(frozen=True, kw_only=True)
 class Job:
     plan: Plan  # already on `device`
-    pixels: np.ndarray
+    pixels: View
     labels: np.ndarray
     data_identity: dict[str, Any]  # stored in checkpoints
     run: Run

@@ -1,5 +1,6 @@
 """One training step of one stage: fill the inputs, take gradients, update the weights."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -44,7 +45,9 @@ class Step:
         for slot, phase in enumerate(self.stage.phases):
             if steps % phase.every == 0:
                 inputs = self.inputs[phase]
-                self.batches.fill(images, self.stage.shrink, inputs.pixels, inputs.labels)
+                self.batches.fill(
+                    images, self.stage.shrink, inputs.pixels, inputs.labels, phase.extras
+                )
                 for name, draw in phase.draws.items():
                     key = (self.seed, self.stage.name, steps, slot, name)
                     self._random.manual_seed(derive_seed(*key))
@@ -69,17 +72,15 @@ class Step:
 
     def take_stats(self) -> dict[str, float]:
         """Each statistic's mean since the last call. This waits for the device."""
-        means = {
-            name: total.item() / self._calls[phase]
-            for phase, totals in self._totals.items()
-            if self._calls[phase]
-            for name, total in totals.items()
-        }
+        sums: defaultdict[str, float] = defaultdict(float)
+        calls: Counter[str] = Counter()
         for phase, totals in self._totals.items():
-            self._calls[phase] = 0
-            for total in totals.values():
+            for name, total in totals.items():
+                sums[name] += total.item()
+                calls[name] += self._calls[phase]
                 total.zero_()
-        return means
+            self._calls[phase] = 0
+        return {name: total / calls[name] for name, total in sums.items() if calls[name]}
 
     def optimizer_state(self) -> dict[str, Tensor]:
         return {
@@ -120,10 +121,10 @@ class Step:
                 average.lerp_(parameter, weight)
 
     def _allocate(self, phase: Phase) -> Inputs:
-        zeros = partial(torch.zeros, device=self.device)
+        zeros, count = partial(torch.zeros, device=self.device), phase.reals + phase.extras
         return Inputs(
-            pixels=zeros((phase.reals, *self.batches.shape(self.stage.shrink)), dtype=torch.uint8),
-            labels=zeros((phase.reals,), dtype=torch.int64),
+            pixels=zeros((count, *self.batches.shape(self.stage.shrink)), dtype=torch.uint8),
+            labels=zeros((count,), dtype=torch.int64),
             draws={name: zeros(draw.shape) for name, draw in phase.draws.items()},
             knobs=self.knobs,
         )

@@ -4,11 +4,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import octavegan
 from octavegan.data import batches
 from octavegan.data.batches import Batches
+from octavegan.data.view import View
 from tests.helpers import noise_images
 
 CPU = torch.device("cpu")
+
+
+def batches_of(pixels, *rest):
+    return Batches(View.of(pixels), *rest)
 
 
 @given(
@@ -16,7 +22,7 @@ CPU = torch.device("cpu")
 )
 def test_order_is_a_chain_of_whole_epochs_whatever_the_batch(count, seen, batch):
     def fresh():
-        return Batches(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count), [1], 7, CPU)
+        return batches_of(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count), [1], 7, CPU)
 
     chain = fresh().rows(0, ((seen + batch) // count + 1) * count)
     assert (np.sort(chain.reshape(-1, count)) == np.arange(count)).all()
@@ -24,7 +30,7 @@ def test_order_is_a_chain_of_whole_epochs_whatever_the_batch(count, seen, batch)
 
 
 def test_epochs_and_seeds_shuffle_differently():
-    first, second = (Batches(noise_images(50), np.zeros(50), [1], seed, CPU) for seed in (0, 1))
+    first, second = (batches_of(noise_images(50), np.zeros(50), [1], seed, CPU) for seed in (0, 1))
     orders = [first.rows(0, 50), first.rows(50, 50), first.rows(4050, 50), second.rows(0, 50)]
     assert len({tuple(order) for order in orders}) == 4
 
@@ -35,7 +41,7 @@ def test_batches_are_box_averages_whether_kept_or_mapped(shrink, room, monkeypat
     monkeypatch.setattr(batches, "HOST_BYTES", room)
     images, side = noise_images(5), 16 // shrink
     expected = images.reshape(5, side, shrink, side, shrink, 3).mean((2, 4)).round()
-    source = Batches(images, np.arange(5), [1, 2, 4], 0, CPU)
+    source = batches_of(images, np.arange(5), [1, 2, 4], 0, CPU)
     pixels, labels = torch.empty(3, side, side, 3, dtype=torch.uint8), torch.empty(3, dtype=int)
     for seen in range(0, 12, 3):
         source.fill(seen, shrink, pixels, labels)
@@ -49,7 +55,7 @@ def test_batches_are_box_averages_whether_kept_or_mapped(shrink, room, monkeypat
 def test_one_read_serves_every_size_that_fits(monkeypatch):
     images = noise_images(5)
     monkeypatch.setattr(batches, "HOST_BYTES", images.size - 1)
-    source = Batches(images, np.arange(5), [1, 2, 4], 0, CPU)
+    source = batches_of(images, np.arange(5), [1, 2, 4], 0, CPU)
 
     def batch(shrink):
         pixels = torch.empty(5, *source.shape(shrink), dtype=torch.uint8)
@@ -59,3 +65,25 @@ def test_one_read_serves_every_size_that_fits(monkeypatch):
     batch(4)
     images[:] = 0
     assert (bool(batch(2).any()), bool(batch(1).any())) == (True, False)
+
+
+def test_extras_leave_the_reals_as_they_were_and_cover_the_set():
+    served, rows = batches_of(noise_images(12), np.arange(12), [1], 0, CPU), []
+    pixels, labels = torch.empty(8, 16, 16, 3, dtype=torch.uint8), torch.empty(8, dtype=torch.int64)
+    for seen in (0, 2):
+        served.fill(seen, 1, pixels, labels, extras=6)
+        assert np.array_equal(pixels, noise_images(12)[labels])
+        assert labels[:2].tolist() == served.rows(seen, 2).tolist()
+        rows += labels[2:].tolist()
+    assert sorted(rows) == list(range(12))
+    assert rows != served.rows(0, 12).tolist()
+
+
+def test_training_sees_four_corners_and_never_an_image_that_is_held_out():
+    images = noise_images(30, 32)
+    used, held = octavegan.inspect(images, preset="lapgan").split()
+    assert (len(used), len(held)) == (4 * 27, 3)
+    assert sorted({*used.rows, *held.rows}) == list(range(30))
+    first, ends = images[used.rows[0]], (slice(28), slice(4, 32))
+    assert np.array_equal(used[:4], [first[rows, columns] for rows in ends for columns in ends])
+    assert np.array_equal(held[:], images[held.rows, 2:30, 2:30])

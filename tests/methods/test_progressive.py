@@ -5,22 +5,8 @@ import torch
 
 from octavegan import InputError
 from octavegan.ops import double_size, halve_size
-from octavegan.presets import compose
-from octavegan.sampler import Pictures
-from tests.helpers import relative_error, step_of, tiny_plan
+from tests.helpers import count, full_plan, relative_error, step_of, tiny_plan, watched
 from tests.reference import pggan as reference
-
-
-def full_plan(preset, size, batch=None, changes=None):
-    method = compose(preset, changes=changes).method
-    with torch.device("meta"):
-        return method.plan(
-            Pictures(size=size, channels=3), batch=batch, mirror=True, dtype=torch.float32
-        )
-
-
-def count(module):
-    return sum(parameter.numel() for parameter in module.parameters())
 
 
 @pytest.mark.parametrize(
@@ -91,26 +77,14 @@ def paired(case, level, dtype):
     """Our step, a plain trainer from the same weights, and where our gradients will appear."""
     preset, classes, differences = CASES[case]
     _, plan = tiny_plan(preset, classes=tuple("abc"[:classes]), dtype=dtype)
-    plan.sampler.generator.load_state_dict(plan.nets["g"].state_dict())
     if dtype == torch.float64:
         plan.nets.double()
         plan.sampler.double()
     paper = {"loss": "wgan-gp", "target": 1, "group": 8, "mirror": True, "simultaneous": False}
     plain = reference.Trainer(plan.nets, level, classes=classes, **paper | differences)
-    step, seen = step_of(plan, level), {}
-    names = {parameter: name for name, parameter in plan.nets.named_parameters()}
-    for optimizer in step.optimizers.values():
-
-        def spy(gradients, knobs, optimizer=optimizer, apply=optimizer.apply):
-            seen.update(zip((names[p] for p in optimizer.parameters), gradients, strict=True))
-            apply(gradients, knobs)
-
-        optimizer.apply = spy
+    step = step_of(plan, level)
     (inputs,) = step.inputs.values()
-    if dtype == torch.float64:
-        for tensors in (inputs.draws, inputs.knobs):
-            tensors.update({name: tensor.double() for name, tensor in tensors.items()})
-    return step, inputs, plain, seen
+    return step, inputs, plain, watched(step, plan.nets)[0]
 
 
 @pytest.mark.parametrize("level", [0, 1, 2])

@@ -22,10 +22,15 @@ from tests.helpers import (
 from tests.training.toy import toy_plan
 
 CPU = torch.device("cpu")
+BOTH_TASKS = {"method.tasks.rotation": True, "method.tasks.position": True}
 PLANS = {
     "pggan": lambda: tiny_plan(size=8, classes=("a", "b"))[1],
     "lsgan": lambda: tiny_plan("pggan-lsgan", size=8)[1],
     "simultaneous": lambda: tiny_plan("pggan-cifar10", size=8)[1],
+    "pggan-tasks": lambda: tiny_plan("pggan-cifar10", size=8, changes=BOTH_TASKS)[1],
+    "lapgan": lambda: tiny_plan("lapgan", size=14, classes=("a", "b"))[1],
+    "lapgan-lsun": lambda: tiny_plan("lapgan-lsun", size=8)[1],
+    "ss-sscgan": lambda: tiny_plan("ss-sscgan", size=8, changes={"method.critic_steps": 2})[1],
     "toy": toy_plan,
 }
 

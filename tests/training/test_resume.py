@@ -73,6 +73,21 @@ def test_resuming_from_any_point_is_exact(photos, stopped, preset, stop):
     assert_same_weights(run, train_tiny(photos, EVEN, images=80, **flags))
 
 
+@pytest.mark.parametrize(
+    ("preset", "stop"),
+    [("lapgan", 36), ("lapgan", 52), ("lapgan-lsun", 40), ("gan-dense", 8), ("ss-sscgan", 20)],
+)
+def test_the_other_methods_resume_exactly(photos, stopped, preset, stop):
+    flags = {"preset": preset, "size": 16, "classes": True}
+    run = octavegan.resume(stopped(photos, stop, {}, **flags))
+    assert_same_weights(run, train_tiny(photos, images=80, **flags))
+
+
+def test_an_unfinished_run_is_not_retrained(photos, stopped):
+    with pytest.raises(InputError, match="Finish it first"):
+        octavegan.retrain(stopped(photos, 8, {}, preset="lapgan", size=16), 16)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 def test_a_run_survives_ctrl_c_sigterm_and_kill(photos, tmp_path):
     run, settings = Run(tmp_path / "run"), EVEN | {"checkpoint.seconds": 0.1, "log.seconds": 0}

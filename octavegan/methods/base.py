@@ -1,0 +1,112 @@
+"""What all methods share: common settings, and what each is told about its run."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field
+from torch import Tensor, nn
+
+from octavegan.config import Settings, Size
+from octavegan.data.view import View
+from octavegan.errors import InputError
+from octavegan.objective.tasks import TaskSettings
+from octavegan.optim import Optimizer
+from octavegan.plan import Group, Plan
+from octavegan.sampler import Pictures, Sampler
+
+MAX_START_SIDE = 16  # the dense layers grow with the start's area
+SETTLING_IMAGES = 256  # behind the statistics of a sampler's batch norms
+
+T = TypeVar("T")
+Net = TypeVar("Net", bound=nn.Module)
+OneOrMore = Annotated[
+    tuple[T, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
+]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+WidthScale = Annotated[float, Field(gt=0, le=4)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    pictures: Pictures
+    images: View  # those that training sees
+    labels: np.ndarray
+    batch: int | None  # replaces the method's own
+    mirror: bool
+    dtype: torch.dtype  # that convolutions run in
+
+
+class Method(Settings):
+    ema_decay: Decay = 0.999
+    ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off
+    tasks: TaskSettings = TaskSettings()
+
+    @abstractmethod
+    def plan(self, setup: Setup) -> Plan: ...
+
+    @abstractmethod
+    def sampler(self, pictures: Pictures) -> Sampler:
+        """One that awaits its weights."""
+
+    def check_size(self, size: Size) -> None:
+        """Refuses a size that cannot work, before any data is decoded."""
+        self.tasks.check_size(size)
+
+    def ema_decay_after(self, steps: int) -> float:
+        # Unramped, the average of a short stage would be mostly its new layers' random start.
+        if not self.ema_ramp:
+            return self.ema_decay
+        return min(self.ema_decay, 0.5 ** (1 / (self.ema_ramp * (steps + 1))))
+
+    def heads(self, layer: Callable[[int], nn.Module]) -> nn.ModuleDict:
+        """One `layer(classes)` per task, to read the critic's features."""
+        return nn.ModuleDict({task.name: layer(task.classes) for task in self.tasks.chosen()})
+
+
+def twin(generator: Net) -> Net:
+    """A copy to hold the average. It alone keeps batch-norm statistics, which `settle` fills."""
+    average = deepcopy(generator).eval()
+    torch.func.replace_all_batch_norm_modules_(generator)
+    return average
+
+
+def groups(
+    critic: Sequence[Tensor],
+    generator: Sequence[Tensor],
+    averages: Sequence[Tensor],
+    optimizer: Callable[[Sequence[Tensor]], Optimizer],
+) -> dict[str, Group]:
+    """The two groups that a Game trains."""
+    return {
+        "d": Group(parameters=critic, optimizer=optimizer),
+        "g": Group(parameters=generator, optimizer=optimizer, averages=averages),
+    }
+
+
+def scaled_width(channels: int, scale: float) -> int:
+    """In steps of 16, which suit both fast kernels and every grouped convolution."""
+    return 16 * max(round(channels * scale / 16), 1)
+
+
+def doublings(size: Size) -> list[Size]:
+    """The sizes that double up to `size`, from the smallest of at least 4 pixels a side."""
+    sizes = [size]
+    while min(start := sizes[0]) >= 8 and start.width % 2 == start.height % 2 == 0:
+        sizes.insert(0, Size(start.width // 2, start.height // 2))
+    if max(start) > MAX_START_SIDE:
+        unit = 2 ** max(math.ceil(math.log2(max(size) / 8)), 0)
+        near = Size(*(max(round(side / unit), 4) * unit for side in size))
+        raise InputError(
+            f"This generator doubles a start of 4 to {MAX_START_SIDE} pixels a side, and {size} "
+            f"halves only to {start}. Use a size such as --size {near}."
+        )
+    return sizes

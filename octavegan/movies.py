@@ -1,0 +1,41 @@
+"""uint8 frames [H, W, C] as looping GIF or MP4 files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+
+from octavegan.config import Size
+from octavegan.files import replacing
+from octavegan.pictures import enlarged, to_image
+
+FRAME_RATE = 25  # a GIF counts in hundredths of a second
+MIN_SIDE = 256  # players blur a small picture, and MP4 halves its colours' resolution
+BT601 = 6  # how the frames are converted; untagged, players guess by size and shift the colours
+
+
+def playing_size(size: Size) -> Size:
+    """A whole multiple of `size`, with even sides, which MP4 needs."""
+    factor = -(-MIN_SIDE // max(size))
+    factor += factor % 2 if size.width % 2 or size.height % 2 else 0
+    return Size(size.width * factor, size.height * factor)
+
+
+def write_gif(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
+    images = (enlarged(to_image(frame), playing_size(size)) for frame in frames)
+    with replacing(path) as scratch:
+        next(images).save(
+            scratch, "GIF", save_all=True, append_images=images, duration=1000 // FRAME_RATE, loop=0
+        )
+
+
+def write_mp4(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as movie:
+        stream = movie.add_stream("h264", FRAME_RATE, {"crf": "16", "preset": "veryfast"})
+        stream.width, stream.height = playing = playing_size(size)
+        stream.codec_context.colorspace = BT601
+        for frame in frames:
+            image = enlarged(to_image(frame), playing).convert("RGB")
+            movie.mux(stream.encode(av.VideoFrame.from_image(image)))
+        movie.mux(stream.encode())

@@ -1,0 +1,104 @@
+"""Gaussian and Laplacian pyramids, in three kinds. Images are [N, C, H, W].
+
+A ladder is a list of sizes, and every list here runs from the coarsest to the finest.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from octavegan.config import Size
+from octavegan.ops import double_size, halve_size
+
+Resize = Callable[[Tensor, Size], Tensor]
+
+
+def size_of(images: Tensor) -> Size:
+    return Size(images.shape[-1], images.shape[-2])
+
+
+class Pyramid(NamedTuple):
+    down: Resize
+    up: Resize
+
+    def gaussian(self, images: Tensor, ladder: Sequence[Size]) -> list[Tensor]:
+        """`images`, which have the ladder's last size, at each of its sizes."""
+        levels = [images]
+        for size in reversed(ladder[:-1]):
+            levels.insert(0, self.down(levels[0], size))
+        return levels
+
+    def laplacian(self, images: Tensor, ladder: Sequence[Size]) -> list[Tensor]:
+        """The coarsest images, then what each size adds to the one before."""
+        levels = self.gaussian(images, ladder)
+        residuals = [fine - self.up(coarse, size_of(fine)) for coarse, fine in pairwise(levels)]
+        return [levels[0], *residuals]
+
+    def reconstruct(self, laplacian: Sequence[Tensor]) -> Tensor:
+        images, *residuals = laplacian
+        for residual in residuals:
+            images = self.up(images, size_of(residual)) + residual
+        return images
+
+
+def area_weights(inputs: int, outputs: int, like: Tensor) -> Tensor:
+    """The share that each input pixel has in each output pixel, along one axis: [out, in].
+
+    PyTorch's own "area" mode counts a pixel that is cut by a boundary whole, on both sides.
+    """
+    # In units of 1/outputs of an input pixel, where every boundary is a whole number.
+    starts = torch.arange(inputs, device=like.device) * outputs
+    windows = torch.arange(outputs, device=like.device)[:, None] * inputs
+    overlap = torch.minimum(starts + outputs, windows + inputs) - torch.maximum(starts, windows)
+    return overlap.clamp(min=0).to(like.dtype) / inputs
+
+
+def _area(images: Tensor, size: Size) -> Tensor:
+    width, height = size_of(images)
+    if (width, height) == (2 * size.width, 2 * size.height):
+        return halve_size(images)
+    across = images @ area_weights(width, size.width, images).T
+    return area_weights(height, size.height, images) @ across
+
+
+def _bilinear(images: Tensor, size: Size) -> Tensor:
+    return F.interpolate(images, (size.height, size.width), mode="bilinear", align_corners=True)
+
+
+def _blur(images: Tensor, stride: int) -> Tensor:
+    taps, channels = images.new_tensor([1, 4, 6, 4, 1]) / 16, images.shape[1]
+    kernel = torch.outer(taps, taps).expand(channels, 1, 5, 5)
+    return F.conv2d(F.pad(images, [2] * 4, "reflect"), kernel, stride=stride, groups=channels)
+
+
+def _blur_down(images: Tensor, size: Size) -> Tensor:
+    return _sized(_blur(images, stride=2), size)
+
+
+def _blur_up(images: Tensor, size: Size) -> Tensor:
+    spread = images.new_zeros(*images.shape[:2], size.height, size.width)
+    spread[:, :, ::2, ::2] = 4 * images
+    return _blur(spread, stride=1)
+
+
+def _sized(images: Tensor, size: Size) -> Tensor:
+    if size_of(images) != size:
+        raise ValueError(f"This kind of pyramid goes by factors of two, and cannot reach {size}.")
+    return images
+
+
+GAUSSIAN = Pyramid(_blur_down, _blur_up)
+"""Burt and Adelson's 5×5 binomial filter. An odd side halves upwards."""
+
+SIMPLE = Pyramid(
+    lambda images, size: _sized(halve_size(images), size),
+    lambda images, size: _sized(double_size(images), size),
+)
+"""2×2 block means, and replication."""
+
+TRAINING = Pyramid(_area, _bilinear)
+"""LAPGAN's: area averages, and bilinear enlargement. It joins any two sizes."""

@@ -1,0 +1,34 @@
+"""The skeleton of a plain float64 loop, which shares only its first weights with the product."""
+
+import torch
+
+
+class PlainLoop:
+    def __init__(self, nets):
+        tensors = {
+            n: t.detach().double().contiguous().clone() for n, t in nets.state_dict().items()
+        }
+        self.w = {name: tensors.pop(name).requires_grad_() for name, _ in nets.named_parameters()}
+        self.buffers = tensors
+        self.average = {n: p.detach().clone() for n, p in self.w.items() if n.startswith("g.")}
+        self.groups = {"g": list(self.average), "d": [n for n in self.w if n not in self.average]}
+        self.optimizers = {
+            k: self.optimizer([self.w[n] for n in g]) for k, g in self.groups.items()
+        }
+        self.gradients = {}
+
+    def descend(self, net, loss, inputs):
+        self.optimizers[net].zero_grad()
+        loss.backward(inputs=[self.w[name] for name in self.groups[net]])
+        self.gradients |= {name: self.w[name].grad.clone() for name in self.groups[net]}
+        self.optimizers[net].step()
+        if net == "g":
+            decay = inputs.knobs["ema_decay"].item()
+            for name, average in self.average.items():
+                self.average[name] = decay * average + (1 - decay) * self.w[name].detach()
+
+
+def batch_norm(x, w=None, name=None):
+    variance, mean = torch.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
+    x = (x - mean) / (variance + 1e-5).sqrt()
+    return x * w[f"{name}.weight"][:, None, None] + w[f"{name}.bias"][:, None, None] if w else x
