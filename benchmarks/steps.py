@@ -1,0 +1,91 @@
+"""Times the product's training step, in each mode, beside a peer's.
+
+Ours also fetches its batch from the data cache. The peer is handed a batch that is already on
+the device, so a slower loader costs it nothing.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.timing import compare
+from octavegan.data.batches import Batches
+from octavegan.data.view import View
+from octavegan.hardware import pick_dtype, place, training_kernels
+from octavegan.methods.base import Setup
+from octavegan.presets import compose
+from octavegan.sampler import Pictures
+from octavegan.training.accelerate import Accelerator
+from octavegan.training.settings import Mode
+from octavegan.training.step import Step
+
+IMAGES = 256
+Work = Callable[[], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contest:
+    preset: str
+    side: int
+    batch: int
+    changes: dict[str, object] = field(default_factory=dict)
+    peer_name: str
+    peer: Callable[[torch.Tensor, int], Work]  # from reals [N, C, H, W] in [−1, 1], and the batch
+
+
+def ours(
+    contest: Contest, pixels: np.ndarray, device: torch.device, mode: Mode
+) -> tuple[Work, Step, str]:
+    config = compose(contest.preset, changes=contest.changes)
+    setup = Setup(
+        pictures=Pictures(size=contest.side, channels=3),
+        images=View.of(pixels),
+        labels=np.zeros(len(pixels), np.int64),
+        batch=contest.batch,
+        mirror=config.data.mirror,
+        dtype=pick_dtype("auto", device),
+    )
+    plan = config.method.plan(setup)
+    place(plan.nets, device)
+    place(plan.sampler, device)
+    stage = plan.stages[-1]
+    step = Step(plan, stage, Batches(setup.images, setup.labels, [1], 0, device), seed=0)
+    chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)
+    progress, steps = sum(stage.resets) / 2, 0  # halfway through a fade, if there is one
+
+    def work() -> None:
+        nonlocal steps
+        step(progress, steps, steps * contest.batch)
+        steps += 1
+
+    return work, step, f"{chosen}, {str(setup.dtype).removeprefix('torch.')}"
+
+
+def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[dict]:
+    """A row per mode. The first mode's row has the plain name."""
+    name, shape = f"step/{contest.preset}-{contest.side}", (IMAGES, contest.side, contest.side, 3)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, training_kernels():
+        pixels = np.memmap(Path(folder) / "pixels", np.uint8, "w+", shape=shape)
+        pixels[:] = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        works, steps, rows = [], [], []
+        for mode in modes:
+            began = time.perf_counter()
+            work, step, label = ours(contest, pixels, device, mode)
+            works.append(work)
+            steps.append(step)
+            row = {"name": f"{name}/{mode}" if rows else name, "mode": label}
+            rows.append(row | {"setup": time.perf_counter() - began})
+        reals = torch.tensor(pixels[: 4 * contest.batch]).permute(0, 3, 1, 2).contiguous()
+        peer = contest.peer(reals.to(device) / 127.5 - 1, contest.batch)
+        *our_times, peer_time = compare(*works, peer)
+    for step in steps:
+        if not np.isfinite(list(step.take_stats().values())).all():
+            raise RuntimeError(f"{name} diverged, so its time means nothing.")
+        step.close()
+    shared = {"batch": contest.batch, "peer_name": contest.peer_name, "peer": peer_time}
+    return [row | shared | {"ours": seconds} for row, seconds in zip(rows, our_times, strict=True)]
