@@ -26,6 +26,5 @@ gpu-check: .venv/.peers
 	touch $@
 
 .venv/.peers: .venv/.installed benchmarks/requirements.txt
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m pip install --quiet --no-deps --requirement benchmarks/requirements.txt
 	touch $@

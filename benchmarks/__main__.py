@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import typer
 
-from benchmarks import lapgan_step, pggan_step, ssgan_step, steps
+from benchmarks import lapgan_step, metrics, pggan_step, ssgan_step, steps
 from octavegan.hardware import describe, pick_device
 
 
@@ -18,6 +18,8 @@ def benchmarks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[di
     for module in (pggan_step, ssgan_step, lapgan_step):
         for contest in module.contests(cuda):
             yield f"{contest.preset}-{contest.side}", partial(steps.measure, contest, device, modes)
+    yield "swd", partial(metrics.measure_swd, device)
+    yield "inception", partial(metrics.measure_inception, device)
 
 
 def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str = "") -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-ROUNDS = 5
+ROUNDS, SLOW_ROUNDS = 5, 3
 ROUND_SECONDS = 1.0
 
 
@@ -24,8 +24,14 @@ def synchronize() -> None:
         torch.accelerator.synchronize()
 
 
-def compare(*works: Callable[[], object]) -> list[float]:
-    """Median seconds per call of each. They take turns, so a busy spell slows all alike."""
+def compare(*works: Callable[[], object], slow: bool = False) -> list[float]:
+    """Median seconds per call of each. They take turns, so a busy spell slows all alike.
+
+    Work that is `slow` takes so long that warming up is no part of it, and gets fewer rounds.
+    """
+    if slow:
+        rounds = [[seconds_per_call(work, 1) for work in works] for _ in range(SLOW_ROUNDS)]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
     calls = []
     for work in works:
         seconds_per_call(work, 2)  # warms up

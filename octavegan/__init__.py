@@ -17,10 +17,12 @@ __all__ = [
     "Run",
     "Sampler",
     "TrainingError",
+    "evaluate",
     "inspect",
     "interpolate",
     "levels",
     "load",
+    "nearest",
     "refine",
     "resume",
     "retrain",
@@ -30,6 +32,8 @@ __all__ = [
 if TYPE_CHECKING:
     from octavegan.api import inspect, resume, retrain, train
     from octavegan.data.imageset import ImageSet
+    from octavegan.evaluation.evaluate import evaluate
+    from octavegan.evaluation.nearest import nearest
     from octavegan.model import load
     from octavegan.sampler import Sampler
     from octavegan.training.folder import Run
@@ -39,10 +43,12 @@ else:
         "ImageSet": "data.imageset",
         "Run": "training.folder",
         "Sampler": "sampler",
+        "evaluate": "evaluation.evaluate",
         "inspect": "api",
         "interpolate": "views",
         "levels": "views",
         "load": "model",
+        "nearest": "evaluation.nearest",
         "refine": "views",
         "resume": "api",
         "retrain": "api",

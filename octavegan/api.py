@@ -180,11 +180,11 @@ def _data_flags(size: AnySize | None, classes: bool | None) -> dict[str, object]
 
 def _prepare(data: Data, config: RunConfig) -> tuple[RunConfig, ImageSet]:
     """The images, and `config` with their place and size filled in."""
-    source = locate(data) if isinstance(data, str | os.PathLike) else None
-    config = config.changed({"data.source": source})
-    dataset = cache.prepare(config.data) if source else cache.prepare_in_memory(data, config.data)
+    dataset = cache.prepare_any(data, config.data)
     dataset.labels(config.data.classes)  # refuses unusable classes
-    return config.changed({"data.size": dataset.size}), dataset
+    return config.changed(
+        {"data.source": dataset.settings.source, "data.size": dataset.size}
+    ), dataset
 
 
 def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:

@@ -32,3 +32,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     close = get_close_matches(name, choices, n=1) if len(choices) > 4 else []
     remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
     return InputError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def require_range(flag: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{flag} {value} is out of range. Use {low} to {high:,}.")

@@ -1,9 +1,12 @@
 """Model files: a Sampler's weights, with the settings that rebuild it."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from octavegan.config import Settings
 from octavegan.errors import InputError
@@ -21,10 +24,10 @@ class Blueprint(Settings):
     pictures: Pictures
 
 
-def save(path: Path, blueprint: Blueprint, sampler: Sampler) -> None:
-    write_tensors(
-        path, "model", {"blueprint": blueprint.model_dump(mode="json")}, sampler.state_dict()
-    )
+def save(
+    blueprint: Blueprint, path: Path, state: Mapping[str, Tensor], header: Mapping[str, Any]
+) -> None:
+    write_tensors(path, "model", {"blueprint": blueprint.model_dump(mode="json"), **header}, state)
 
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:

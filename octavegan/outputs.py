@@ -68,7 +68,7 @@ def write_samples(
 def write_levels(
     sampler: Sampler, seeds: Sequence[int], out: Path, draws: int, class_name: str | None
 ) -> None:
-    format, across = _format_of(out), len(views.levels(sampler, seeds[:1]))
+    format, across = format_of(out), len(views.levels(sampler, seeds[:1]))
     _require_room(len(seeds) * draws * across, table_cell(sampler.size), "Ask for fewer seeds.")
     write_sheet(
         out, table(views.levels(sampler, seeds, draws=draws, class_name=class_name)), format
@@ -83,7 +83,7 @@ def write_refined(
     start: int | None,
     class_name: str | None,
 ) -> None:
-    format = _format_of(out)
+    format = format_of(out)
     if out.exists() and image.exists() and out.samefile(image):
         raise InputError(f"{out} is the image itself, and would be lost. Choose another --out.")
     _require_room(len(seeds), sampler.size, "Ask for fewer seeds.")
@@ -105,7 +105,7 @@ def write_walk(
             raise InputError("--levels makes a still picture. Give an --out that ends in .png.")
         _write_film(sampler, seeds, out, FILM_FRAMES if frames is None else frames, class_name)
         return
-    format, frames = _format_of(out, *FILMS), STRIP_FRAMES if frames is None else frames
+    format, frames = format_of(out, *FILMS), STRIP_FRAMES if frames is None else frames
     count, remedy = frames * (len(seeds) - 1) + 1, "Ask for fewer --frames or seeds."
     if by_level:
         _require_room(count * len(views.levels(sampler, [0])), table_cell(sampler.size), remedy)
@@ -138,7 +138,7 @@ def _write_film(
         (movies.write_gif if is_gif else movies.write_mp4)(out, pictures(), sampler.size)
 
 
-def _format_of(out: Path, *others: str) -> str:
+def format_of(out: Path, *others: str) -> str:
     if out.suffix.lower() not in GRID_FORMATS:
         suffixes = ", ".join([*others, *GRID_FORMATS])
         raise InputError(f"Cannot write {out}. Give an --out that ends in one of: {suffixes}.")

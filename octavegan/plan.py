@@ -58,6 +58,14 @@ class Group:
     averages: Sequence[Tensor] = ()  # the sampler's twins, which follow by the knob `ema_decay`
 
 
+class Judge(NamedTuple):
+    """A stage's own way to choose the best of its checkpoints."""
+
+    name: str
+    measure: Callable[[int], float]  # from about how many samples to draw; higher is better
+    owns: str  # the prefix, in the sampler's state, of all that the stage trains
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     """A stretch of training with fixed shapes and parameters. Its optimisers start afresh.
@@ -73,6 +81,11 @@ class Stage:
     shrink: int = 1  # reals arrive box-averaged by this power of two
     resets: Sequence[float] = ()  # progress at which the optimisers are cleared again
     show: Callable[[float], None] = lambda progress: None  # readies the sampler for this point
+    judge: Judge | None = None
+
+    @property
+    def reals_per_step(self) -> float:
+        return sum(phase.reals / phase.every for phase in self.phases)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -101,13 +101,15 @@ def lapgan(cuda: bool) -> RunConfig:
 
 def lapgan_stl10(cuda: bool) -> RunConfig:
     """LAPGAN for STL-10: sizes 8, 16, 32, 64 and 96."""
-    return RunConfig(data=DataSettings(size=Size(96, 96), mirror=False), method=Laplacian())
+    data = DataSettings(size=Size(96, 96), holdout=500, mirror=False)
+    return RunConfig(data=data, method=Laplacian())
 
 
 def lapgan_lsun(cuda: bool) -> RunConfig:
     """LAPGAN for one LSUN scene: sizes 4 to 64, with the deeper nets."""
     method = Laplacian(base_side=4, refiner="large", lr=0.01)
-    return RunConfig(data=DataSettings(size=Size(64, 64), mirror=False), method=method)
+    data = DataSettings(size=Size(64, 64), holdout=500, mirror=False)
+    return RunConfig(data=data, method=method)
 
 
 def gan_dense(cuda: bool) -> RunConfig:

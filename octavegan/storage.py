@@ -1,7 +1,8 @@
 """Tensor files: safetensors, with a kind, a format version and a JSON header."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from octavegan.errors import InputError
 from octavegan.files import replacing
 
 FORMAT_VERSION = 1
-Kind = Literal["model", "checkpoint"]
+Kind = Literal["model", "checkpoint", "features"]
 
 
 def write_tensors(
@@ -33,6 +34,18 @@ def write_tensors(
 
 def read_tensors(path: Path, kind: Kind) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and the tensors, on the CPU."""
+    with _opened(path, kind) as (header, file):
+        # Copies, since a mapped tensor would pin a file that a run is about to replace.
+        return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+
+
+def read_header(path: Path, kind: Kind) -> dict[str, Any]:
+    with _opened(path, kind) as (header, _):
+        return header
+
+
+@contextmanager
+def _opened(path: Path, kind: Kind) -> Iterator[tuple[dict[str, Any], Any]]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("octavegan", "{}"))
@@ -40,8 +53,7 @@ def read_tensors(path: Path, kind: Kind) -> tuple[dict[str, Any], dict[str, Tens
                 found = f"a {header['kind']}" if "kind" in header else "another program's file"
                 raise InputError(f"{path} is {found}, not an octavegan {kind}. Give a run folder.")
             check_version(path, header["format_version"])
-            # Copies, since a mapped tensor would pin a file that a run is about to replace.
-            return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            yield header, file
     except (SafetensorError, json.JSONDecodeError) as error:
         raise InputError(
             f"{path} is cut short or is not a safetensors file ({error}). Copy it again."

@@ -1,6 +1,7 @@
 """Joins a run's settings, its data, its method and the trainer."""
 
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
@@ -15,7 +16,9 @@ from octavegan.rng import seeded
 from octavegan.sampler import Pictures
 from octavegan.training import loop
 from octavegan.training.folder import Run
+from octavegan.training.job import Job
 from octavegan.training.position import Position
+from octavegan.training.report import Report
 
 
 def pictures_of(config: RunConfig, dataset: ImageSet) -> Pictures:
@@ -28,10 +31,11 @@ def pictures_of(config: RunConfig, dataset: ImageSet) -> Pictures:
 
 
 def setup_of(config: RunConfig, dataset: ImageSet) -> Setup:
-    images, _ = dataset.split()
+    images, held_out = dataset.split()
     return Setup(
         pictures=pictures_of(config, dataset),
         images=images,
+        held_out=held_out,
         labels=dataset.labels(config.data.classes)[images.rows],
         batch=config.train.batch,
         mirror=config.data.mirror,
@@ -103,10 +107,11 @@ def train(
     )
 
     blueprint = model.Blueprint(method=config.method, pictures=pictures)
-    job = loop.Job(
+    job = Job(
         plan=plan,
         pixels=setup.images,
         labels=setup.labels,
+        mirror=setup.mirror,
         data_identity={
             "fingerprint": dataset.fingerprint,
             "digest": dataset.digest(config.data.classes),
@@ -114,12 +119,18 @@ def train(
             "channels": pictures.channels,
         },
         run=run,
+        report=Report(
+            run=run,
+            settings=config.model_dump(mode="json"),
+            data=dataset.describe(list_skipped=False),
+            skipped=dataset.contents.skipped,
+        ),
         seed=config.seed,
         device=device,
         mode=config.train.mode,
         checkpoint_seconds=config.checkpoint.seconds,
         log_seconds=config.log.seconds,
-        save_model=lambda: model.save(run.latest, blueprint, plan.sampler),
+        save_model=partial(model.save, blueprint),
     )
     loop.train(job, position, optimizers)
-    ui.say(f"Done: {position.images:,} images in {ui.duration(position.seconds)}.")
+    ui.say(f"Done: {position.images:,} images in {ui.duration(position.seconds)}. See {run.report}")

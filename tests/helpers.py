@@ -1,12 +1,16 @@
 import json
 import sys
 from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import torch
 
 import octavegan
+from octavegan.config import Size
 from octavegan.data.batches import Batches
+from octavegan.data.decode import decode
+from octavegan.data.demo import demo_source
 from octavegan.data.view import View
 from octavegan.hardware import place
 from octavegan.methods.base import Setup
@@ -131,3 +135,10 @@ def state_of(step):
 def relative_error(actual, expected):
     actual, expected = (torch.cat([t.double().flatten() for t in ts]) for ts in (actual, expected))
     return ((actual - expected).norm() / expected.norm()).item()
+
+
+@cache
+def drawings():
+    """600 pictures of the demo set, 32 px."""
+    source = demo_source()
+    return np.stack([decode(source.read(index), Size(32, 32)).pixels for index in range(600)])

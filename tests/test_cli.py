@@ -154,3 +154,16 @@ def test_lapgans_commands(command, photos):
         assert status == 0
         with Image.open(out.strip()) as picture:
             assert picture.size == size
+
+
+def test_evaluate_and_nearest(command, photos):
+    train_tiny(photos, out="run")
+    status, out, _ = command("evaluate run photos --metrics swd,msssim --count 10 --json")
+    assert status == 0
+    assert json.loads(out) == octavegan.evaluate("run", photos, metrics=["swd", "msssim"], count=10)
+    assert json.loads(out).keys() == {"scores", "protocol"}
+    assert "reals: " in command("evaluate photos/warm photos --metrics swd")[1]
+    assert command("nearest run photos --out near.png")[1].endswith("near.png\n")
+    found = json.loads(command("nearest photos/warm photos --json")[1])
+    assert (found["copying_rate"], found["matches"][0]["nearest"][:5]) == (1, "warm/")
+    assert Path(found["picture"]).exists()

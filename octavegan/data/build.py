@@ -5,17 +5,25 @@ import math
 import shutil
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 
 from octavegan import ui
 from octavegan.config import Size
-from octavegan.data.decode import Decoded, Payload, Unusable, decode, pillow_limits, short_side
+from octavegan.data.decode import (
+    Decoded,
+    Payload,
+    Unusable,
+    decode,
+    pillow_limits,
+    short_side,
+    upright_size,
+)
 from octavegan.data.source import Source
 from octavegan.errors import InputError
 from octavegan.parallel import in_parallel
@@ -24,6 +32,8 @@ SURVEYED = 256  # images whose headers decide the automatic size
 CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
 # Up to this side, decoding is mostly Python, and threads only get in each other's way.
 THUMBNAIL_SIDE = 64
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +51,24 @@ class Contents:
 
 def typical_side(source: Source, among: int | None = None) -> int:
     """The median short side of an even spread of the images, or of the first `among`."""
-    if source.side:
-        return source.side
-    sides, count = [], len(source.names[:among])
+    return source.side or statistics.median_high(_survey(source, short_side, among) or [32])
+
+
+def typical_size(source: Source) -> Size:
+    """The size that most of the images have, or else a square of their median short side."""
+    sizes = _survey(source, upright_size) or [Size(32, 32)]
+    if sizes.count(usual := statistics.mode(sizes)) > len(sizes) / 2:
+        return usual
+    return Size(*[statistics.median_high(map(min, sizes))] * 2)
+
+
+def _survey(source: Source, measure: Callable[[Payload], T], among: int | None = None) -> list[T]:
+    found, count = [], len(source.names[:among])
     with pillow_limits():
         for index in range(0, count, max(count // SURVEYED, 1)):
             with suppress(Unusable):
-                sides.append(short_side(source.read(index)))
-    return statistics.median_high(sides or [32])
+                found.append(measure(source.read(index)))
+    return found
 
 
 def build(source: Source, size: Size, grey: bool, path: Path) -> Contents:

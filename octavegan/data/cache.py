@@ -6,76 +6,120 @@ covers the source's fingerprint and the version of the decoding rules.
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
 
 from octavegan.config import Size
 from octavegan.data import arrays, locate
-from octavegan.data.build import Contents, build, typical_side
+from octavegan.data.build import Contents, build, typical_side, typical_size
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.data.source import Source
 from octavegan.errors import InputError
 from octavegan.files import replacing, write_text
 
 CACHE_VERSION = 1  # raise it when the same files would decode to other pixels
+MAX_OWN_SIDE = 1024
+
+T = TypeVar("T")
+
+
+def prepare_any(data: Any, settings: DataSettings) -> ImageSet:
+    """A path, a built-in name, an array, a tensor or a Dataset."""
+    if isinstance(data, str | os.PathLike):
+        return prepare(settings.changed({"source": locate.locate(data)}))
+    return _prepare_in_memory(data, settings.changed({"source": None}))
 
 
 def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> ImageSet:
     """The images of `settings.source`. If that is gone, `last_fingerprint` finds their cache."""
-    location = settings.source
-    assert location is not None
-    present = location in locate.NAMES or Path(location).exists()
-    fingerprint = locate.fingerprint(location) if present else last_fingerprint or ""
-    folder = (
-        locate.cache_root() / "data" / hashlib.sha256(ascii(location).encode()).hexdigest()[:24]
-    )
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # private, as the pictures may be
-    stamp = f"v{CACHE_VERSION}.{fingerprint}"
-
-    with FileLock(f"{folder}.lock"), ExitStack() as stack:
-
-        @cache
-        def source() -> Source:
-            if not present:
-                raise InputError(f"The data is no longer at {location}. Name it with --data.")
-            return stack.enter_context(locate.opened(location, settings.classes, folder))
-
-        size = settings.size or settings.size_for(_side(folder / f"{stamp}-side.json", source))
-        shared = folder / f"{stamp}-{size}{'-grey' if settings.channels == 1 else ''}"
+    assert settings.source is not None
+    with _Shelf(settings.source, settings.classes, last_fingerprint) as shelf:
+        size = settings.size or settings.size_for(shelf.noted("side", typical_side))
+        shared = shelf.path(f"{size}{'-grey' if settings.channels == 1 else ''}")
         split = Path(f"{shared}-{'labelled' if settings.classes else 'unlabelled'}")
         for stem in (shared, split):
             if contents := _read_entry(stem, size):
                 break
         else:
-            stem = split if source().split_by_labels else shared
+            stem = split if shelf.source.split_by_labels else shared
             with replacing(Path(f"{stem}.rgb")) as scratch:
-                contents = _build(source(), size, settings, scratch, location)
+                contents = _build(shelf.source, size, settings, scratch, settings.source)
             write_text(Path(f"{stem}.json"), json.dumps(vars(contents)))
-            stack.close()  # the source may have scratch files in the folder
-            _evict(folder, keep=stamp)  # only now: the old copy may be all that a run has left
+            shelf.evict()  # only now: the old copy may be all that a run has left
         pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size))
-    return _image_set(pixels, contents, settings, fingerprint)
+    return _image_set(pixels, contents, settings, shelf.fingerprint)
 
 
-def prepare_in_memory(data: Any, settings: DataSettings) -> ImageSet:
-    """An array, a tensor or a Dataset. These have no fingerprint, so they are not cached."""
-    if hasattr(data, "shape") and hasattr(data, "dtype"):
-        source = arrays.from_array(arrays.as_array(data))
-    elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        source = arrays.from_dataset(data, settings.classes)
+def own_size(data: Any) -> Size:
+    """The size that the images have, brought within 4 to 1024 pixels."""
+    if isinstance(data, str | os.PathLike):
+        with _Shelf(locate.locate(data), labelled=False) as shelf:
+            size = shelf.noted("size", typical_size)
     else:
-        raise InputError(
-            f"Cannot read images from a {type(data).__name__}. "
-            "Give a path, an array, or a Dataset that has a length."
-        )
+        size = typical_size(_in_memory(data, labelled=False))
+    return Size(*(max(round(side * min(MAX_OWN_SIDE / max(size), 1)), 4) for side in size))
+
+
+class _Shelf(ExitStack):
+    """One source's folder in the cache, locked while in use."""
+
+    def __init__(self, location: str, labelled: bool, last_fingerprint: str | None = None) -> None:
+        super().__init__()
+        self.location, self.labelled = location, labelled
+        self.present = location in locate.NAMES or Path(location).exists()
+        self.fingerprint = locate.fingerprint(location) if self.present else last_fingerprint or ""
+        name = hashlib.sha256(ascii(location).encode()).hexdigest()[:24]
+        self.folder = locate.cache_root() / "data" / name
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # private, as pictures may be
+        self.enter_context(FileLock(f"{self.folder}.lock"))
+        self._opened = self.enter_context(ExitStack())
+
+    def path(self, what: str) -> Path:
+        return self.folder / f"v{CACHE_VERSION}.{self.fingerprint}-{what}"
+
+    @cached_property
+    def source(self) -> Source:
+        if not self.present:
+            raise InputError(f"The data is no longer at {self.location}. Name it with --data.")
+        return self._opened.enter_context(locate.opened(self.location, self.labelled, self.folder))
+
+    def noted(self, what: str, measure: Callable[[Source], T]) -> T:
+        if not (path := self.path(f"{what}.json")).exists():
+            write_text(path, json.dumps(measure(self.source)))
+        return json.loads(path.read_text())
+
+    def evict(self) -> None:
+        """Removes the pixels of files that have since changed, and what a killed build left."""
+        self._opened.close()  # the source may have scratch files in the folder
+        for path in self.folder.iterdir():
+            if not path.name.startswith(self.path("").name):
+                with suppress(OSError):  # Windows keeps a file that another run has mapped
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _in_memory(data: Any, labelled: bool) -> Source:
+    if hasattr(data, "shape") and hasattr(data, "dtype"):
+        return arrays.from_array(arrays.as_array(data))
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+        return arrays.from_dataset(data, labelled)
+    raise InputError(
+        f"Cannot read images from a {type(data).__name__}. "
+        "Give a path, an array, or a Dataset that has a length."
+    )
+
+
+def _prepare_in_memory(data: Any, settings: DataSettings) -> ImageSet:
+    """These have no fingerprint, so they are not cached."""
+    source = _in_memory(data, settings.classes)
     size = settings.size or settings.size_for(typical_side(source))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pixels.rgb"
@@ -106,12 +150,6 @@ def _shape(contents: Contents, size: Size) -> tuple[int, int, int, int]:
     return len(contents.names), size.height, size.width, 3
 
 
-def _side(path: Path, source: Callable[[], Source]) -> int:
-    if not path.exists():
-        write_text(path, json.dumps(typical_side(source())))
-    return json.loads(path.read_text())
-
-
 def _read_entry(stem: Path, size: Size) -> Contents | None:
     """None unless the entry is whole; cleaning tools remove a cache's files one by one."""
     with suppress(OSError, ValueError):
@@ -119,11 +157,3 @@ def _read_entry(stem: Path, size: Size) -> Contents | None:
         if Path(f"{stem}.rgb").stat().st_size == np.prod(_shape(contents, size)):
             return contents
     return None
-
-
-def _evict(folder: Path, keep: str) -> None:
-    """Removes the pixels of files that have since changed, and what a killed build left."""
-    for path in folder.iterdir():
-        if not path.name.startswith(f"{keep}-"):
-            with suppress(OSError):  # Windows keeps a file that another run has mapped
-                shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -68,6 +68,12 @@ def short_side(payload: Payload) -> int:
         return min(image.size)
 
 
+def upright_size(payload: Payload) -> Size:
+    with _opened(payload) as image:
+        turned = _turn(image) in QUARTER_TURNS
+        return Size(*(reversed(image.size) if turned else image.size))
+
+
 def decode(payload: Payload, size: Size, grey: bool = False) -> Decoded:
     """Upright, scaled to cover `size`, centre-cropped, in sRGB, and flattened on white."""
     notes = []

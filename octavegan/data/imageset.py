@@ -3,7 +3,7 @@
 import hashlib
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -85,6 +85,12 @@ class ImageSet:
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[name] for name in self.contents.classes], np.int64)
 
+    def with_channels(self, channels: int) -> "ImageSet":
+        """A grey set can stand in as a colour one."""
+        return replace(
+            self, pixels=np.broadcast_to(self.pixels, (*self.pixels.shape[:3], channels))
+        )
+
     def split(self) -> tuple[View, View]:
         """The pictures that training sees, and the centres of the images that it holds out."""
         order = View.of(self.pixels).spread(len(self.pixels))
@@ -108,15 +114,16 @@ class ImageSet:
             "ignored": self.contents.ignored,
         }
 
-    def describe(self) -> list[str]:
+    def describe(self, list_skipped: bool = True) -> list[str]:
         """Lines for the user: what is used, what was changed, and what is skipped."""
         kind = "grey" if self.channels == 1 else "colour"
         used, held = self.split()
+        skipped = self.contents.skipped if list_skipped else []
         cropped = used.size != self.size
         return [
             f"{ui.counted(len(self.pixels), 'image')}, {self.size}, {kind}",
             *[f"  {ui.counted(len(held), 'image')} held out of training"] * bool(held),
             *[f"  training sees {len(used):,} corner crops of {used.size}"] * cropped,
             *(f"  {ui.counted(n, 'image')}, {note}" for note, n in self.contents.notes.items()),
-            *(f"  skipped {skip['path']}: {skip['reason']}" for skip in self.contents.skipped),
+            *(f"  skipped {skip['path']}: {skip['reason']}" for skip in skipped),
         ]

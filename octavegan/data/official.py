@@ -1,12 +1,10 @@
 """The official downloads of CIFAR-10, STL-10 and LSUN, packed or unpacked."""
 
 import codecs
-import hashlib
 import pickle
 import re
 import shutil
 import tempfile
-import urllib.request
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,13 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
-from octavegan import ui
 from octavegan.data.containers import Member
 from octavegan.data.source import Source, numbered, planes_last
+from octavegan.downloads import fetch
 from octavegan.errors import InputError
-from octavegan.files import replacing
 
 DOWNLOADS = {  # address and MD5
     "cifar10": (
@@ -43,30 +39,8 @@ PARTS = re.compile(r"data_batch_\d(\.bin)?|(unlabeled_X|train_X|train_y)\.bin|da
 
 def download(name: str, folder: Path) -> Path:
     url, md5 = DOWNLOADS[name]
-    path = folder / url.rpartition("/")[2]
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if path.exists():
-            return path
-        try:
-            with (
-                urllib.request.urlopen(url, timeout=60) as response,
-                replacing(path) as scratch,
-                scratch.open("wb") as file,
-                ui.progress_bar(f"Downloading {name}", response.length or 1) as advance,
-            ):
-                digest = hashlib.md5(usedforsecurity=False)
-                while chunk := response.read(2**20):
-                    digest.update(chunk)
-                    file.write(chunk)
-                    advance(file.tell())
-                if digest.hexdigest() != md5:
-                    raise OSError("the checksum is wrong")
-        except OSError as error:
-            raise InputError(
-                f"Cannot download {name} ({error}). Try again, or fetch {url} and give that file."
-            ) from None
-    return path
+    remedy = "Try again, or fetch it yourself and give that file."
+    return fetch(url, folder / url.rpartition("/")[2], "md5", md5, remedy)
 
 
 def is_part(name: str) -> bool:

@@ -39,6 +39,7 @@ WidthScale = Annotated[float, Field(gt=0, le=4)]
 class Setup:
     pictures: Pictures
     images: View  # those that training sees
+    held_out: View | None = None
     labels: np.ndarray
     batch: int | None  # replaces the method's own
     mirror: bool

@@ -13,7 +13,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from octavegan.config import MAX_SIDE, Size
+from octavegan.data.view import View
 from octavegan.errors import InputError
+from octavegan.likelihood import level_likelihood
 from octavegan.methods.base import (
     SETTLING_IMAGES,
     Decay,
@@ -41,7 +43,7 @@ from octavegan.objective.game import Game
 from octavegan.objective.losses import LossSettings
 from octavegan.ops import from_pixels
 from octavegan.optim import DampenedSGD
-from octavegan.plan import Draw, Inputs, Plan, Stage
+from octavegan.plan import Draw, Inputs, Judge, Plan, Stage
 from octavegan.pyramids import TRAINING
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
@@ -72,6 +74,7 @@ class Laplacian(Method):
     momentum: Decay = 0.5
     momentum_step: Decay = 0.0008  # per epoch
     max_momentum: Decay = 0.7
+    best_by: Literal["parzen", "quick_score"] = "parzen"  # Parzen needs held-out images
     loss: LossSettings = LossSettings(kind="logistic")
 
     def sizes(self, size: Size) -> list[Size]:
@@ -163,7 +166,18 @@ class Laplacian(Method):
             knobs=self._knobs,
             shrink=shrink,
             show=show,
+            judge=self._judge(sampler, level, setup.held_out),
         )
+
+    def _judge(self, sampler: LaplacianSampler, level: int, held_out: View | None) -> Judge | None:
+        if self.best_by != "parzen" or not held_out:
+            return None
+
+        def likelihood(draws: int) -> float:
+            images = from_pixels(torch.from_numpy(held_out[held_out.spread(draws // 4)]))
+            return level_likelihood(sampler, level, images, draws)
+
+        return Judge("parzen", likelihood, f"generators.{level}.")
 
     def _knobs(self, progress: float, steps: int) -> dict[str, float]:
         epoch = math.floor(round(progress * self.epochs, 6))

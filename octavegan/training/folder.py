@@ -49,6 +49,10 @@ class Run:
         return self.path / "log.jsonl"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def samples(self) -> Path:
         return self.path / "samples"
 

@@ -1,8 +1,10 @@
 """What a run records as it goes: log.jsonl, TensorBoard events and sample grids."""
 
 import json
-import math
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
@@ -17,16 +19,22 @@ GRID_PIXELS = 1024  # along a grid's side, at most, unless that leaves fewer tha
 
 class Log:
     def __init__(self, run: Run, images: int) -> None:
-        """Forgets what was recorded after `images`, since that work is about to be done again."""
         self.run = run
         run.samples.mkdir(exist_ok=True)
-        lines = run.log.read_text("utf-8").splitlines() if run.log.exists() else []
-        write_text(run.log, "".join(f"{line}\n" for line in lines if _images_in(line) <= images))
-        for path in run.samples.glob("images*.png"):
-            count = path.stem.removeprefix("images")
-            if count.isdecimal() and int(count) > images:
+        self.board = self._open(images)
+
+    def rewind(self, images: int) -> None:
+        self.board.close()
+        self.board = self._open(images)
+
+    def _open(self, images: int) -> SummaryWriter:
+        """Forgets what was recorded after `images`, since that work is about to be done again."""
+        kept = (line for line in read_lines(self.run) if line["images"] <= images)
+        write_text(self.run.log, "".join(f"{json.dumps(line)}\n" for line in kept))
+        for count, path in grids(self.run):
+            if count > images:
                 path.unlink()
-        self.board = SummaryWriter(str(run.path), purge_step=images + 1, flush_secs=10)
+        return SummaryWriter(str(self.run.path), purge_step=images + 1, flush_secs=10)
 
     def scalars(self, images: int, values: Mapping[str, float], words: Mapping[str, str]) -> None:
         line = {"images": images, **words, **values, "format_version": FORMAT_VERSION}
@@ -48,8 +56,15 @@ class Log:
         self.board.close()
 
 
-def _images_in(line: str) -> float:
-    try:
-        return json.loads(line)["images"]
-    except ValueError:  # the line that a kill cut short
-        return math.inf
+def read_lines(run: Run) -> list[dict[str, Any]]:
+    lines = []
+    for line in run.log.read_text("utf-8").splitlines() if run.log.exists() else []:
+        with suppress(ValueError):  # the line that a kill cut short
+            lines.append(json.loads(line))
+    return lines
+
+
+def grids(run: Run) -> list[tuple[int, Path]]:
+    """Each with the images seen by then, in order."""
+    counts = {path: path.stem.removeprefix("images") for path in run.samples.glob("images*.png")}
+    return sorted((int(count), path) for path, count in counts.items() if count.isdecimal())

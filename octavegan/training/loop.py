@@ -1,48 +1,27 @@
 """Walks through a Plan's stages, recording and saving on the way."""
 
-import math
 import time
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from contextlib import closing, suppress
 
-import numpy as np
 import torch
 
 from octavegan import ui
 from octavegan.data.batches import Batches
-from octavegan.data.view import View
 from octavegan.errors import Interrupted, TrainingError, is_out_of_memory
 from octavegan.hardware import training_kernels
-from octavegan.plan import Plan
+from octavegan.training import recovery
 from octavegan.training.accelerate import Accelerator
 from octavegan.training.checkpoint import Checkpoint
-from octavegan.training.folder import Run
+from octavegan.training.job import Job
 from octavegan.training.log import Log
 from octavegan.training.meter import Meter
 from octavegan.training.position import Position
-from octavegan.training.settings import Mode
 from octavegan.training.signals import deferred_signals
 from octavegan.training.step import Step
+from octavegan.training.watch import COLLAPSE_WARNING, Watch
 
 # Grids come at least this far apart, and ever more rarely: about 80 in a run of a day.
 GRID_SECONDS, GRID_GROWTH = 15.0, 0.1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    plan: Plan  # already on `device`
-    pixels: View
-    labels: np.ndarray
-    data_identity: dict[str, Any]  # stored in checkpoints
-    run: Run
-    seed: int
-    device: torch.device
-    mode: Mode
-    checkpoint_seconds: float
-    log_seconds: float
-    save_model: Callable[[], None]
 
 
 def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> None:
@@ -56,17 +35,13 @@ def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> 
     ):
         trainer = _Trainer(job, position, log, Meter(position, advance), signals)
         try:
-            trainer.run_stage(optimizers)
-            while not position.is_finished(job.plan.stages):
-                position.next_stage()
-                trainer.run_stage({})
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise TrainingError(
-                f"The device ran out of memory at {job.plan.stages[position.stage].name}. "
-                f"Continue with a smaller batch: {job.run.resume_command} --batch B"
-            ) from None
+            trainer.run(optimizers)
+        except (Interrupted, TrainingError) as stop:
+            with suppress(OSError):  # the stop itself is the news
+                state = "Stopped" if isinstance(stop, Interrupted) else "Failed"
+                job.report.write(state, position.share_spent, [str(stop), *trainer.notices()])
+            raise
+        job.report.write("Finished", 1.0, trainer.notices())
 
 
 class _Trainer:
@@ -75,21 +50,47 @@ class _Trainer:
     ) -> None:
         self.job, self.position, self.log, self.meter = job, position, log, meter
         self.signals, self.stages = signals, job.plan.stages
-        self.accelerate = Accelerator(job.mode, job.device)
+        self.accelerate, self.watch = Accelerator(job.mode, job.device), Watch(job, position)
         shrinks = [stage.shrink for stage in self.stages[position.stage :]]
         self.batches = Batches(job.pixels, job.labels, shrinks, job.seed, job.device)
         self.clock_zero = time.monotonic() - position.seconds
         self.logged = self.drawn = self.saved = position.seconds
         self.mode = ""
+        self.shown: tuple[int, ...] = ()
 
-    def run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
-        job, stage = self.job, self.stages[self.position.stage]
-        with closing(Step(job.plan, stage, self.batches, job.seed)) as step:
+    def run(self, optimizers: dict[str, torch.Tensor]) -> None:
+        while True:
+            try:
+                self._run_stage(optimizers)
+            except recovery.Diverged:
+                optimizers = recovery.roll_back(self.job, self.position)
+                self.log.rewind(self.position.images)
+                continue
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise TrainingError(
+                    f"The device ran out of memory at {self.stages[self.position.stage].name}. "
+                    f"Continue with a smaller batch: {self.job.run.resume_command} --batch B"
+                ) from None
+            if self.position.is_finished(self.stages):
+                return
+            self.position.next_stage()
+
+    def notices(self) -> list[str]:
+        retried = [recovery.notice(self.position)] if self.position.retries else []
+        return [COLLAPSE_WARNING] * self.watch.collapsed + retried
+
+    def _run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
+        job, retries = self.job, self.position.retries
+        stage, seed = recovery.gentler(self.stages[self.position.stage], job.seed, retries)
+        with closing(Step(job.plan, stage, self.batches, seed)) as step:
             if self.position.steps:
                 for name, tensor in step.optimizer_state().items():
                     tensor.copy_(optimizers.pop(name))
             # Saved first, so that even a failure to set this stage up loses nothing.
             self._save(step)
+            job.report.update(self.position.share_spent, self.notices())
             if not self.position.stage_is_over(self.stages):
                 self._take_steps(step)
 
@@ -106,7 +107,7 @@ class _Trainer:
         self.meter.start_stage(label)
         over = False
         while not over and not self.signals:
-            progress = position.progress(self.stages)
+            progress, images_before = position.progress(self.stages), position.images
             if (due := sum(progress >= reset for reset in stage.resets)) > position.resets:
                 step.reset_optimizers()
                 position.resets = due
@@ -115,7 +116,7 @@ class _Trainer:
             self._read_clock()
             self.meter.tick()
             over = position.stage_is_over(self.stages)
-            self._chores(step, over)
+            self._chores(step, over, self.watch.is_due(images_before, over))
         if not position.is_finished(self.stages) and self.signals:
             self._record(step)
             self._save(step)
@@ -124,22 +125,33 @@ class _Trainer:
                 self.signals[0],
             )
 
-    def _chores(self, step: Step, stage_is_over: bool) -> None:
+    def _chores(self, step: Step, stage_is_over: bool, score: bool) -> None:
         now = self.position.seconds
         save = now - self.saved >= self.job.checkpoint_seconds
-        if stage_is_over or save or now - self.logged >= self.job.log_seconds:
-            self._record(step)
-        if stage_is_over or now - self.drawn >= max(GRID_SECONDS, GRID_GROWTH * now):
-            step.stage.show(self.position.progress(self.stages))
+        save |= self.position.is_finished(self.stages)
+        draw = stage_is_over or now - self.drawn >= max(GRID_SECONDS, GRID_GROWTH * now)
+        if not (save or draw or score or now - self.logged >= self.job.log_seconds):
+            return
+        if save or draw or score:
+            self._show(step)
+        self._record(step, score)
+        if draw:
             self.log.grid(self.position.images, self.job.plan.sampler)
             self.drawn = now
-        if save or self.position.is_finished(self.stages):
+        if save:
             self._save(step)
+        self.job.report.update(self.position.share_spent, self.notices())
 
-    def _record(self, step: Step) -> None:
+    def _record(self, step: Step, score: bool = False) -> None:
         if not (stats := step.take_stats()):
             return
-        self._require(all(map(math.isfinite, stats.values())))
+        recovery.require_finite(stats.values())
+        if score:
+            was_collapsed = self.watch.collapsed
+            stats |= self.watch.score()
+            recovery.require_finite(stats.values())
+            if self.watch.collapsed and not was_collapsed:
+                ui.say(f"Warning: {COLLAPSE_WARNING}")
         position = self.position
         values = {
             "seconds": round(position.seconds, 3),
@@ -150,12 +162,19 @@ class _Trainer:
         self.log.scalars(position.images, values, {"stage": step.stage.name, "mode": self.mode})
         self.logged = position.seconds
 
+    def _show(self, step: Step) -> None:
+        """Readies the sampler for the present point, once, and vouches for it."""
+        point = self.position.stage, self.position.steps, self.position.retries
+        if point != self.shown:
+            step.stage.show(self.position.progress(self.stages))
+            recovery.require_sound(self.job.plan, step.optimizer_state())
+            self.shown = point
+
     def _save(self, step: Step) -> None:
         job, plan, began = self.job, self.job.plan, time.monotonic()
-        self._require(all(bool(p.isfinite().all()) for p in plan.nets.parameters()))
-        step.stage.show(self.position.progress(self.stages))
+        self._show(step)
         # The model goes first: a checkpoint that says "finished" then vouches for it.
-        job.save_model()
+        job.save_model(job.run.latest, plan.sampler.state_dict(), {})
         Checkpoint(
             position=self.position,
             data=job.data_identity,
@@ -166,14 +185,6 @@ class _Trainer:
         # Counted from the end of a slow save, so that saving cannot crowd out training.
         self.saved = self.position.seconds + time.monotonic() - began
 
-    def _require(self, finite: bool) -> None:
-        if not finite:
-            raise TrainingError(
-                f"Training diverged: values were no longer finite after {self.position.images:,} "
-                f"images. The last good model is {self.job.run.latest}. Train again with a lower "
-                "learning rate, or with --set train.precision=fp32."
-            )
-
     def _stage_seconds(self, step_seconds: float) -> float:
         amount = self.position.stage_amount(self.stages)
         # Only what is left can repay compiling, but an exact run must choose as it did before.
@@ -181,8 +192,7 @@ class _Trainer:
             amount *= 1 - self.position.progress(self.stages)
         if self.position.unit == "seconds":
             return amount
-        phases = self.stages[self.position.stage].phases
-        return step_seconds * amount / sum(phase.reals / phase.every for phase in phases)
+        return step_seconds * amount / self.stages[self.position.stage].reals_per_step
 
     def _read_clock(self) -> None:
         self.position.seconds = time.monotonic() - self.clock_zero

@@ -23,6 +23,7 @@ class Position:
     steps: int = 0  # within the stage
     entered: float | None = None  # the fraction at the stage's first step
     resets: int = 0  # optimiser resets done within the stage
+    retries: int = 0  # roll-backs after divergence
 
     @property
     def spent(self) -> float:

@@ -44,6 +44,25 @@ def test_the_other_objectives_learn(preset):
     assert distances(octavegan.load(run).sample(range(20)), pattern).mean() < 25  # grey is 107 away
 
 
+def test_a_lapgans_base_learns_the_coarse_image_and_its_refiner_the_stripes():
+    pattern = two_patterns()[1:]
+    settings = {"method.ladder": [4, 8], "method.width_scale": 0.1}
+    run = train_tiny(pattern, settings, preset="lapgan", size=8, images=24_000, batch=8)
+    columns = octavegan.levels(octavegan.load(run), range(20))
+    assert distances(columns["8x8 upsampled"], pattern).mean() == pytest.approx(35, abs=3)
+    assert distances(columns["8x8"], pattern).mean() < 12
+
+
+def test_the_self_supervised_gan_learns_its_tasks_and_the_picture():
+    ramp = np.linspace(20, 235, 8, dtype=np.uint8)
+    pattern = np.stack(np.broadcast_arrays(ramp[:, None], ramp, 40), 2)[None].astype(np.uint8)
+    settings = {"method.lr": 0.002, "method.critic_steps": 1}
+    run = train_tiny(pattern, settings, preset="ss-sscgan", size=8, images=3000, batch=10)
+    last = read_log(octavegan.resume(run, images=100))[-1]
+    assert min(last["accuracy/rotation"], last["accuracy/position"]) > 0.95
+    assert distances(octavegan.load(run).sample(range(20)), pattern).mean() < 20  # grey is 70 away
+
+
 @pytest.mark.parametrize("length", [{"images": 1}, {"minutes": 1e-6}])
 def test_the_shortest_run_still_reaches_full_size(length):
     run = train_tiny(noise_images(3, 32), **length)

@@ -24,7 +24,7 @@ EVEN = {"method.total_images": 1}
 
 
 def assert_same_weights(a, b):
-    for file, kind in (("checkpoint", "checkpoint"), ("latest", "model")):
+    for file, kind in (("checkpoint", "checkpoint"), ("latest", "model"), ("best", "model")):
         tensors = [read_tensors(getattr(run, file), kind)[1] for run in (a, b)]
         torch.testing.assert_close(*tensors, rtol=0, atol=0)
 
@@ -259,11 +259,38 @@ def test_a_run_has_one_writer(photos):
         octavegan.resume(run, images=4)
 
 
-def test_divergence_fails_the_run_and_spares_the_last_good_model(photos, at_images):
+def test_a_run_that_diverges_once_goes_back_and_finishes(photos, at_images, capsys):
     at_images(56, lambda step: step.parameters["g"][0].data.fill_(np.nan))
-    with pytest.raises(TrainingError, match="diverged"):
+    settings = EVEN | {"checkpoint.seconds": 0, "method.lr": 0.004}
+    run = train_tiny(photos, settings, images=80)
+    assert "after 60 images. Going back to 56" in capsys.readouterr().err
+    log = read_log(octavegan.resume(run, images=4))
+    assert [line["images"] for line in log] == list(range(4, 88, 4))
+    assert [line["lr"] for line in log] == [0.004] * 14 + [0.002] * 7
+    assert "rolled back 1 time" in run.report.read_text("utf-8")
+
+
+@pytest.mark.parametrize("poison", [np.nan, 3.4e38])
+def test_lasting_divergence_fails_the_run_and_spares_the_last_good_model(
+    poison, photos, monkeypatch
+):
+    plain, attempts = Step.__call__, []
+
+    def poisoned(step, progress, steps, images):
+        images = plain(step, progress, steps, images)
+        if images > 56:
+            attempts.append(images)
+            for average in step.stage.groups["g"].averages[-2:]:
+                average.data.fill_(poison)
+        return images
+
+    monkeypatch.setattr(Step, "__call__", poisoned)
+    with pytest.raises(TrainingError, match=r"diverged.*3 retries.*lower method.lr"):
         train_tiny(photos, EVEN | {"checkpoint.seconds": 0}, images=80, out="run")
-    assert all(p.isfinite().all() for p in octavegan.load("run").parameters())
+    assert attempts == [60] * 4
+    model = octavegan.load("run")
+    assert model(model.draw([0]), model.labels([0], None)).isfinite().all()
+    assert "Failed" in Run(photos.parent / "run").report.read_text("utf-8")
 
 
 def test_running_out_of_memory_names_the_remedy(photos, at_images):

@@ -1,0 +1,59 @@
+"""The `octavegan` command. Each command imports what it needs, so `--help` stays instant."""
+
+import errno
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from octavegan import __version__, ui
+from octavegan.cli import drawing, judging, training
+from octavegan.errors import InputError, TrainingError, is_out_of_memory
+
+app = typer.Typer(
+    help="Turn a folder of images into a generator.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    *(training.train, training.resume, training.retrain, training.inspect, training.presets),
+    *(drawing.sample, drawing.interpolate, drawing.levels, drawing.refine),
+    *(judging.evaluate, judging.nearest),
+):
+    app.command()(command)
+
+study = typer.Typer(help="The timed real-or-generated study.", no_args_is_help=True)
+study.command()(judging.serve)
+study.command()(judging.plot)
+app.add_typer(study, name="study")
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"octavegan {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, TrainingError) as error:
+        ui.say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some space and try again." if full else "Check the path and its permissions."
+        ui.say(f"Error: {error}. {remedy}")
+        sys.exit(1 if full or not error.filename else 2)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        ui.say("Error: out of memory. Use a smaller --batch or --size, or another --device.")
+        sys.exit(1)

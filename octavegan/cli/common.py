@@ -1,0 +1,58 @@
+"""The flags and the habits that several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from octavegan import ui
+from octavegan.errors import Interrupted
+from octavegan.files import printable, unused
+
+Data = Annotated[
+    str,
+    Argument(help="A folder, .zip or .tar of images, a .npy or .npz, or: demo, cifar10, stl10."),
+]
+Preset = Annotated[str | None, Option(help="The recipe; `octavegan presets` lists them.")]
+Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Default: from the data.")]
+Batch = Annotated[int | None, Option(help="Images per batch.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
+Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
+Model = Annotated[Path, Argument(help="A run folder or a .safetensors file.")]
+Seeds = Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")]
+ClassName = Annotated[str | None, Option("--class", help="Draw only this class.")]
+Picture = Annotated[Path | None, Option(help="A .png, .jpg or .webp. Default: a new file.")]
+NewRun = Annotated[Path | None, Option(help="The run's folder. Default: new, in runs/.")]
+Seed = Annotated[int | None, Option(help="Decides the weights, the order and the noise.")]
+MovedData = Annotated[str | None, Option(help="The images, if they have moved or changed.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def assigned(assignments: list[str] | None) -> dict[str, object]:
+    from octavegan.config import parse_assignment
+
+    return dict(map(parse_assignment, assignments or []))
+
+
+@contextmanager
+def reporting_stop() -> Iterator[None]:
+    """Typer would end on a KeyboardInterrupt in silence."""
+    try:
+        yield
+    except Interrupted as stop:
+        ui.say(str(stop))
+        raise typer.Exit(128 + stop.signal) from None
+
+
+def target(out: Path | None, default: str) -> Path:
+    return out.expanduser() if out else unused(Path(default))
+
+
+def result(text: str) -> None:
+    typer.echo(printable(text))

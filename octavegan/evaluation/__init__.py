@@ -1,0 +1,1 @@
+"""Judges a model, or any set of images, against real ones."""

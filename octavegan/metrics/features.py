@@ -1,0 +1,179 @@
+"""The pretrained networks that pictures are compared through."""
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from octavegan import pretrained
+from octavegan.errors import InputError, is_out_of_memory, unknown
+from octavegan.hardware import place
+from octavegan.nets import dinov2
+
+STANDARD = "inception"
+
+Extractor = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From uint8 [N, 3, H, W] to features [N, D] and class logits [N, K], where K may be 0."""
+
+
+def _folded(net: nn.Module, device: torch.device) -> nn.Module:
+    """Merges each batch norm into its convolution, which saves a pass over every activation."""
+    for unit in list(net.eval().modules()):
+        conv, norm = getattr(unit, "conv", None), getattr(unit, "bn", None)
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            unit.conv, unit.bn = fuse_conv_bn_eval(conv, norm), nn.Identity()
+    place(net, device)
+    return net
+
+
+def _standard_inception(path: Path, device: torch.device) -> Extractor:
+    from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+    # torch-fidelity would run any code in the file, so it gets a copy that holds only tensors.
+    tensors = io.BytesIO()
+    torch.save(torch.load(path, "cpu", weights_only=True), tensors)
+    tensors.seek(0)
+    with torch.random.fork_rng(devices=[]):
+        net = FeatureExtractorInceptionV3(STANDARD, ["2048", "logits_unbiased"], tensors)
+    return _folded(net, device)
+
+
+def _torchvision_inception(path: Path, device: torch.device) -> Extractor:
+    from torchvision.models import Inception3
+
+    with torch.device("meta"):
+        net = Inception3(aux_logits=False, init_weights=False)
+    net.load_state_dict(load_file(path), assign=True)
+    _folded(net, device)
+    classify, net.fc = net.fc, nn.Identity()
+
+    def extract(pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = net(F.interpolate(pixels / 127.5 - 1, (299, 299), mode="bilinear"))
+        return features, classify(features)
+
+    return extract
+
+
+def _dinov2(path: Path, device: torch.device) -> Extractor:
+    net = dinov2.dinov2(load_file(path), 16, 16).to(device)
+    mean, std = (torch.tensor(v, device=device)[:, None, None] for v in (dinov2.MEAN, dinov2.STD))
+
+    def extract(pixels: Tensor) -> tuple[Tensor, Tensor]:
+        images = F.interpolate(pixels / 255, (224, 224), mode="bicubic", antialias=True)
+        features = net((images - mean) / std)
+        return features, features[:, :0]
+
+    return extract
+
+
+class Kind(NamedTuple):
+    build: Callable[[Path, torch.device], Extractor]
+    repository: str | None  # on the Hugging Face hub
+    sha256: str
+    resize: str
+    classifies: bool = True
+
+
+KINDS = {
+    STANDARD: Kind(
+        _standard_inception,
+        None,
+        pretrained.STANDARD_INCEPTION_SHA256,
+        "TensorFlow 1 bilinear to 299",
+    ),
+    "inception-tv": Kind(
+        _torchvision_inception,
+        "timm/inception_v3.tv_in1k",
+        "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+        "half-pixel bilinear to 299",
+    ),
+    "dinov2": Kind(
+        _dinov2,
+        dinov2.REPOSITORY,
+        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        "antialiased bicubic to 224",
+        classifies=False,
+    ),
+}
+
+
+def kind_of(name: str) -> Kind:
+    if name not in KINDS:
+        raise unknown("--features network", name, KINDS)
+    return KINDS[name]
+
+
+@dataclass
+class Network:
+    """Finds its weights at once, so that a job fails early, but loads them only if it must."""
+
+    name: str
+    given: Path | None
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    def __post_init__(self) -> None:
+        self.kind = kind_of(self.name)
+        others = " or ".join(name for name in KINDS if name != self.name)
+        remedy = (
+            "Give a copy with --weights PATH, or choose another network with "
+            f"--features {others}. --metrics swd,msssim needs none."
+        )
+        if self.kind.repository:
+            self.path = pretrained.from_hub(self.kind.repository, self.given, remedy)
+        else:
+            self.path = pretrained.standard_inception(self.given, remedy)
+        self.sha256 = pretrained.sha256(self.path)
+
+    @property
+    def batch(self) -> int:
+        return 8 if self.device.type == "cpu" else 64
+
+    def score_name(self, metric: str) -> str:
+        """`fid`, `is` and `kid` mean the standard weights. All others are named in the score."""
+        known = self.sha256 == self.kind.sha256
+        if known and self.name == STANDARD and metric in ("fd", "is", "kid"):
+            return "fid" if metric == "fd" else metric
+        return f"{metric}_{self.name.replace('-', '_')}{'' if known else '_custom'}"
+
+    def protocol(self) -> dict[str, str]:
+        precision = str(self.dtype).removeprefix("torch.")
+        if self.dtype == torch.float32 and self.device.type == "cuda":
+            precision += " with PyTorch's TF32 convolutions"
+        return {
+            "network": self.name,
+            "weights_sha256": self.sha256,
+            "resize": self.kind.resize,
+            "precision": precision,
+        }
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and logits of uint8 [N, H, W, C], in fp32 on the CPU."""
+        images = pixels.to(self.device).permute(0, 3, 1, 2).expand(-1, 3, -1, -1)
+        extract = self._extract
+        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            features, logits = extract(images)
+        return features.float().cpu(), logits.float().cpu()
+
+    @cached_property
+    def _extract(self) -> Extractor:
+        try:
+            return self.kind.build(self.path, self.device)
+        except (SafetensorError, pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"{self.path} does not hold the weights of {self.name}, or is cut short. "
+                "Fetch it again, or check --features."
+            ) from None

@@ -1,0 +1,63 @@
+"""A score that is cheap enough to take during training, and needs no pretrained network."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from octavegan.config import Size
+from octavegan.metrics import swd
+from octavegan.pyramids import GAUSSIAN
+
+PATCHES, DIRECTIONS, THUMBNAIL_SIDE = 24, 96, 8
+
+
+class Sketch(NamedTuple):
+    """What the score keeps of a set of images, on the CPU."""
+
+    thumbnails: Tensor  # [N, C, 64]
+    patches: list[Tensor]  # [N·PATCHES, C, 49] for each band of detail
+
+    @classmethod
+    def of(cls, batches: Iterable[Tensor], size: Size) -> "Sketch":
+        """`batches` are uint8 [N, H, W, C]."""
+        sizes, rows = swd.ladder(size, THUMBNAIL_SIDE), []
+        randoms = [np.random.default_rng(min(size)) for size in sizes[1:]]
+        for pixels in batches:
+            low, *bands = GAUSSIAN.laplacian(pixels.permute(0, 3, 1, 2) - 127.5, sizes)
+            patches = map(_patches, bands, randoms)
+            rows.append([F.adaptive_avg_pool2d(low.cpu(), THUMBNAIL_SIDE).flatten(2), *patches])
+        thumbnails, *bands = map(torch.cat, zip(*rows, strict=True))
+        return cls(thumbnails, bands)
+
+    def distance(self, reals: "Sketch") -> float:
+        """Sliced Wasserstein distances ×1000, in units of the reals' own spread.
+
+        Whole thumbnails see colour, layout and missing kinds of picture; patches see texture.
+        """
+        layout = _distance(self.thumbnails, reals.thumbnails)
+        return 1000 * float(np.mean([layout, *map(_distance, self.patches, reals.patches)]))
+
+    def variety(self, reals: "Sketch", count: int) -> float:
+        """How far the first `count` lie from their nearest fellows, where reals give 1."""
+        usual = _spacing(reals.thumbnails[:count])
+        return _spacing(self.thumbnails[:count]) / usual if usual > 1 else 1.0
+
+
+def _patches(band: Tensor, random: np.random.Generator) -> Tensor:
+    return swd.random_patches(band, PATCHES, swd.PATCH_SIDE, random).cpu()
+
+
+def _distance(fakes: Tensor, reals: Tensor) -> float:
+    directions = swd.random_directions(DIRECTIONS, fakes[0].numel(), seed=0)
+    return swd.sliced_distance(fakes, reals, directions) / max(reals.std().item(), 1.0)
+
+
+def _spacing(thumbnails: Tensor) -> float:
+    if len(thumbnails) < 2:
+        return 0.0
+    vectors = thumbnails.flatten(1).double()
+    return torch.cdist(vectors, vectors).fill_diagonal_(torch.inf).min(1).values.mean().item()

@@ -1,0 +1,104 @@
+"""Sliced Wasserstein distance between patches, per pyramid level (Karras et al., 2018)."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from octavegan.config import Size
+from octavegan.parallel import in_parallel
+from octavegan.pyramids import GAUSSIAN
+
+IMAGES, PATCHES, PATCH_SIDE, DIRECTIONS = 16_384, 128, 7, 512
+MIN_LEVEL_SIDE = 16
+SPOOL_BYTES = 2**26  # of one level's patches stay in memory; more go to a scratch file
+PROJECTED = 2**26  # values sorted at once
+
+
+def ladder(size: Size, least: int = MIN_LEVEL_SIDE) -> list[Size]:
+    sizes = [size]
+    while min(half := Size(*((side + 1) // 2 for side in sizes[0]))) >= least:
+        sizes.insert(0, half)
+    return sizes
+
+
+def random_patches(images: Tensor, count: int, side: int, random: np.random.Generator) -> Tensor:
+    """`count` patches from wholly inside each image [N, C, H, W]: [N·count, C, side²]."""
+    windows = images.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 1, 4, 5)
+    # Drawn image by image, so that the positions do not depend on the batch size.
+    corners = random.random((len(images), count, 2)) * windows.shape[1:3]
+    top, left = torch.from_numpy(corners.astype(np.int64)).to(images.device).unbind(2)
+    owner = torch.arange(len(images), device=images.device)[:, None]
+    return windows[owner, top, left].flatten(0, 1).flatten(2)
+
+
+def random_directions(count: int, dimensions: int, seed: int) -> Tensor:
+    normals = np.random.default_rng(seed).standard_normal((count, dimensions), np.float32)
+    return torch.nn.functional.normalize(torch.from_numpy(normals), dim=1)
+
+
+def sorted_projections(patches: Tensor, directions: Tensor) -> Tensor:
+    """[directions, patches], each row rising."""
+    projections = directions.to(patches) @ patches.flatten(1).T
+    if not projections.is_cpu:
+        return projections.sort().values
+    # NumPy's vectorised sort is many times faster than PyTorch's, which also finds indices.
+    for _ in in_parallel(np.ndarray.sort, np.array_split(projections.numpy(), 16)):
+        pass
+    return projections
+
+
+def sliced_distance(a: Tensor, b: Tensor, directions: Tensor) -> float:
+    """The mean, over unit `directions`, of the distance between two equally large sets."""
+    total = 0.0
+    for some in directions.split(max(PROJECTED // len(a), 1)):
+        gaps = sorted_projections(a, some).sub_(sorted_projections(b, some))
+        total += gaps.abs_().mean(1).sum().item()
+    return total / len(directions)
+
+
+def standardised(patches: Tensor) -> Tensor:
+    """In place, per colour channel. A flat set stays near zero, not blown-up rounding error."""
+    patches -= patches.sum(2).mean(0)[:, None] / patches.shape[2]
+    variance = torch.linalg.vector_norm(patches, dim=2).square().mean(0) / patches.shape[2]
+    return patches.div_(variance.sqrt().clamp(min=0.01)[:, None])
+
+
+class PatchSet:
+    """The patches of a stream of images, of which one level at a time is brought into memory."""
+
+    def __init__(self, batches: Iterable[Tensor], size: Size, seed: int, scratch: Path) -> None:
+        """`batches` are uint8 [N, H, W, C]."""
+        self.sizes = ladder(size)
+        self.files = [SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) for _ in self.sizes]  # noqa: SIM115
+        randoms = [np.random.default_rng([seed, min(size)]) for size in self.sizes]
+        for pixels in batches:
+            self.channels, self.device = pixels.shape[3], pixels.device
+            levels = GAUSSIAN.laplacian(pixels.permute(0, 3, 1, 2) - 127.5, self.sizes)
+            for level, file, random in zip(levels, self.files, randoms, strict=True):
+                patches = random_patches(level.half().contiguous(), PATCHES, PATCH_SIDE, random)
+                file.write(patches.contiguous().cpu().numpy().data)
+
+    def levels(self) -> Iterator[Tensor]:
+        """Standardised patches [N, C, side²], coarsest first. They can be read once."""
+        for file in self.files:
+            with file:
+                stored = torch.empty(file.tell() // 2, dtype=torch.float16)
+                file.seek(0)
+                file.readinto(stored.numpy().data.cast("B"))
+            yield standardised(
+                stored.to(self.device).float().view(-1, self.channels, PATCH_SIDE**2)
+            )
+
+
+def swd(a: PatchSet, b: PatchSet, seed: int) -> dict[int, float]:
+    """×1000, by each level's short side, from the finest."""
+    directions = random_directions(DIRECTIONS, a.channels * PATCH_SIDE**2, seed)
+    first, second = a.levels(), b.levels()
+    found = [
+        (min(s), 1000 * sliced_distance(next(first), next(second), directions)) for s in a.sizes
+    ]
+    return dict(reversed(found))

@@ -1,0 +1,64 @@
+"""Places lines and ticks for the report's charts, which its template draws as SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from octavegan import ui
+
+LEFT, RIGHT, TOP, BOTTOM = 48, 388, 10, 176  # of the plot, in a view of 400 × 200
+MOST_POINTS = 200
+
+T = TypeVar("T")
+
+
+class Chart(NamedTuple):
+    title: str
+    hint: str
+    lines: dict[str, list[tuple[float, float]]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    """At most so many, the first and the last among them."""
+    places = np.linspace(0, len(items) - 1, min(len(items), most))
+    return [items[round(place)] for place in places]
+
+
+def chart(title: str, hint: str, series: Mapping[str, Sequence[tuple[float, float]]]) -> Chart:
+    """`series` holds (seconds, value) points. Long ones are averaged down."""
+    means = {
+        name: np.array(
+            [part.mean(0) for part in np.array_split(np.array(p), min(len(p), MOST_POINTS))]
+        )
+        for name, p in series.items()
+    }
+    points = np.concatenate(list(means.values()))
+    times, values = (0, max(points[:, 0].max(), 1)), _ticks(points[:, 1].min(), points[:, 1].max())
+
+    def x(seconds: float) -> float:
+        return round(float(np.interp(seconds, times, (LEFT, RIGHT))), 1)
+
+    def y(value: float) -> float:
+        return round(float(np.interp(value, (values[0], values[-1]), (BOTTOM, TOP))), 1)
+
+    return Chart(
+        title,
+        hint,
+        {name: [(x(a), y(b)) for a, b in line] for name, line in means.items()},
+        [(x(seconds), ui.duration(seconds)) for seconds in np.linspace(0, times[1], 3)],
+        [(y(value), f"{value:.6g}") for value in values],
+    )
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that span the range."""
+    if math.isclose(low, high, rel_tol=1e-4, abs_tol=1e-9):
+        margin = abs(low) / 10 + 1e-3
+        low, high = low - margin, high + margin
+    power = 10 ** math.floor(math.log10((high - low) / 4))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if 4 * power * factor >= high - low)
+    return [step * index for index in range(math.floor(low / step), math.ceil(high / step) + 1)]

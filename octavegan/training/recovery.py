@@ -1,0 +1,73 @@
+"""When values stop being finite: back to the last checkpoint, and on more gently."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from octavegan import ui
+from octavegan.errors import TrainingError
+from octavegan.plan import Plan, Stage
+from octavegan.rng import derive_seed
+from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.job import Job
+from octavegan.training.position import Position
+
+MAX_RETRIES = 3
+
+
+class Diverged(Exception):
+    """Raised before anything that is not finite reaches a file."""
+
+
+def require_finite(values: Iterable[float]) -> None:
+    if not all(map(math.isfinite, values)):
+        raise Diverged
+
+
+@torch.no_grad()
+def require_sound(plan: Plan, optimizers: Mapping[str, Tensor]) -> None:
+    """Weights can be finite and yet so large that the pictures are not."""
+    sampler = plan.sampler
+    noise, labels = (t.to(sampler.device) for t in (sampler.draw([0]), sampler.labels([0], None)))
+    tensors = [*plan.nets.state_dict().values(), *optimizers.values(), sampler(noise, labels)]
+    if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+        raise Diverged
+
+
+def roll_back(job: Job, position: Position) -> dict[str, Tensor]:
+    """Restores the plan and the position, all but its clock. Returns the optimisers' state."""
+    failure = f"Values were no longer finite after {position.images:,} images"
+    if position.retries >= MAX_RETRIES:
+        raise TrainingError(
+            f"Training diverged. {failure}, in spite of {position.retries} retries. The last good "
+            f"model is {job.run.model}. Train again with a much lower method.lr, or with "
+            "--set train.precision=fp32."
+        )
+    saved = Checkpoint.read(job.run.checkpoint)
+    saved.restore(job.plan)
+    kept = {"seconds": position.seconds, "retries": position.retries + 1}
+    vars(position).update(vars(saved.position) | kept)
+    ui.say(f"{failure}. Going back to {position.images:,}, with half the learning rate.")
+    return saved.optimizers
+
+
+def gentler(stage: Stage, seed: int, retries: int) -> tuple[Stage, int]:
+    """Each retry halves the learning rate for good, and takes other random draws."""
+    if not retries:
+        return stage, seed
+
+    def knobs(progress: float, steps: int) -> dict[str, float]:
+        values = stage.knobs(progress, steps)
+        return values | {"lr": values["lr"] / 2**retries}
+
+    return replace(stage, knobs=knobs), derive_seed(seed, "retry", retries)
+
+
+def notice(position: Position) -> str:
+    return (
+        f"Training diverged and was rolled back {ui.counted(position.retries, 'time')}. "
+        f"The learning rate is 1/{2**position.retries} of the setting."
+    )
