@@ -78,6 +78,7 @@ def measure_inception(device: torch.device) -> list[dict]:
             with patch.dict(os.environ, OCTAVEGAN_CACHE=tempfile.mkdtemp(dir=folder)):
                 metrics = "fid,is,kid,precision,recall"
                 options = {"count": count, "weights": weights, "device": device.type}
+                options["precision"] = "tf32"  # which the peer gets on CUDA by default
                 return evaluate(fakes, reals, metrics=metrics, **options).scores
 
         def peer() -> dict:

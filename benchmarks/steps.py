@@ -50,9 +50,9 @@ def ours(
         mirror=config.data.mirror,
         dtype=pick_dtype("auto", device),
     )
-    plan = config.method.plan(setup)
-    place(plan.nets, device)
-    place(plan.sampler, device)
+    plan = config.filled(setup, device).method.plan(setup)
+    for module in (plan.nets, plan.sampler, plan.frozen):
+        place(module, device)
     stage = plan.stages[-1]
     step = Step(plan, stage, Batches(setup.images, setup.labels, [1], 0, device), seed=0)
     chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)

@@ -2,13 +2,14 @@
 
 import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from octavegan import ui, wiring
+from octavegan import transfer, ui, wiring
 from octavegan.config import read_toml
 from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
@@ -45,25 +46,36 @@ def train(
     batch: int | None = None,
     seed: int | None = None,
     classes: bool | None = None,
+    from_model: AnyPath | None = None,
+    weights: AnyPath | None = None,
     device: str | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
+    started: float | None = None,
 ) -> Run:
     """Trains a new run in `out`, by default a new folder under `runs/`.
 
     `settings` changes any setting by dotted name, such as `{"checkpoint.seconds": 30}`.
+    `minutes` run from this call, or from the `time.monotonic()` given as `started`.
     """
-    flags = _train_flags(minutes, images, batch, device) | _data_flags(size, classes)
+    started = started or time.monotonic()
+    flags = _train_flags(minutes, images, batch, device, weights) | _data_flags(size, classes)
     flags |= {} if seed is None else {"seed": seed}
-    wanted = compose(preset, Path(config) if config else None, {**(settings or {}), **flags})
+    inherited = transfer.inherited(Path(from_model)) if from_model else None
+    file = Path(config) if config else None
+    wanted = compose(preset, file, {**(settings or {}), **flags}, inherited)
     if out is not None:
         Run(Path(out).expanduser()).require_unused()
     if wanted.data.size:  # before the data is decoded
         wanted.method.check_size(wanted.data.crop or wanted.data.size)
-    return _begin(*_prepare(data, wanted), out)
+    if isinstance(data, str | os.PathLike):
+        locate(data)  # a mistyped path should not wait for a download
+    wanted.method.frozen_weights(Path(wanted.train.weights) if wanted.train.weights else None)
+    return _begin(wanted, _prepare(data, wanted), out, started)
 
 
-def _begin(wanted: RunConfig, dataset: ImageSet, out: AnyPath | None) -> Run:
+def _begin(wanted: RunConfig, dataset: ImageSet, out: AnyPath | None, started: float) -> Run:
+    wanted = wiring.fitted(wanted, dataset)
     plan = wiring.make_plan(wanted, dataset, fresh=True)
     if not (wanted.train.images or wanted.train.minutes):
         wanted = wanted.changed({"train.images": sum(stage.length for stage in plan.stages)})
@@ -75,7 +87,7 @@ def _begin(wanted: RunConfig, dataset: ImageSet, out: AnyPath | None) -> Run:
         if wanted.data.source is None:
             _store(dataset, run, wanted.data.classes)
         write_text(run.config, wanted.to_toml())
-        wiring.train(run, wanted, dataset, plan, _start(wanted), {})
+        wiring.train(run, wanted, dataset, plan, _start(wanted), {}, started)
     return run
 
 
@@ -87,14 +99,16 @@ def resume(
     batch: int | None = None,
     device: str | None = None,
     data: AnyPath | None = None,
+    weights: AnyPath | None = None,
+    started: float | None = None,
 ) -> Run:
     """Continues a run. With `minutes` or `images`, it trains for that much more.
 
     `data` says where the images are now, and accepts them even if they have changed.
     """
-    run = _existing(run)
+    run, started = _existing(run), started or time.monotonic()
     with run.locked():
-        config = _config_of(run, data).changed(_train_flags(None, None, batch, device))
+        config = _config_of(run, data).changed(_train_flags(None, None, batch, device, weights))
         extension = _length(config.changed(one_length(_train_flags(minutes, images))).train)
         saved = _checkpoint_of(run)
 
@@ -105,13 +119,15 @@ def resume(
             saved.restore(plan)
         write_text(run.config, config.to_toml())
         if minutes or images:
+            if position.is_finished(plan.stages) and len(plan.stages) > 1 and plan.stages[0].judge:
+                ui.say("Only the last level trains further; `octavegan retrain` takes the others.")
             position.extend(*extension)
         elif position.is_finished(plan.stages):
             ui.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
             return run
         optimizers = saved.optimizers if saved else {}
         del saved  # a second copy of every weight
-        wiring.train(run, config, dataset, plan, position, optimizers)
+        wiring.train(run, config, dataset, plan, position, optimizers, started)
     return run
 
 
@@ -132,7 +148,7 @@ def retrain(
 
     By default the level trains for as long as it first did, with the next seed.
     """
-    run = _existing(run)
+    run, started = _existing(run), time.monotonic()
     if out is not None:
         Run(Path(out).expanduser()).require_unused()
     first, saved = _config_of(run, data), _checkpoint_of(run)
@@ -140,17 +156,19 @@ def retrain(
     stages = wiring.make_plan(first.changed({"train.device": "cpu"}), dataset, fresh=False).stages
     if not (saved and saved.position.is_finished(stages)):
         raise InputError(f"{run.path} is not finished. Finish it first: {run.resume_command}")
-    if fixed := [name for name in settings or {} if name.startswith(("data.", "retrain."))]:
+    if fixed := [name for name in settings or {} if name.startswith(("data.", "start."))]:
         raise InputError(f"All levels share {fixed[0]}. To change it, train a new run.")
     unit, amount = _length(first.train)
     share = amount / len(stages)
     length = (
         {"train.minutes": share / 60} if unit == "seconds" else {"train.images": math.ceil(share)}
     )
-    source = {"retrain.stage": str(level), "retrain.model": str(run.model.resolve())}
+    source = {"start.level": str(level), "start.model": str(run.model.resolve())}
     flags = _train_flags(minutes, images, batch, device) | ({} if seed is None else {"seed": seed})
     changes = one_length({**(settings or {}), **flags})
-    return _begin(first.changed(length | source | {"seed": first.seed + 1} | changes), dataset, out)
+    return _begin(
+        first.changed(length | source | {"seed": first.seed + 1} | changes), dataset, out, started
+    )
 
 
 def inspect(
@@ -163,13 +181,18 @@ def inspect(
 ) -> ImageSet:
     """The images exactly as `train` would see them: `.pixels`, `.classes`, `.summary()`."""
     config = compose(preset, None, {**(settings or {}), **_data_flags(size, classes)})
-    return _prepare(data, config)[1]
+    return _prepare(data, config)
 
 
 def _train_flags(
-    minutes: float | None, images: int | None, batch: int | None = None, device: str | None = None
+    minutes: float | None,
+    images: int | None,
+    batch: int | None = None,
+    device: str | None = None,
+    weights: AnyPath | None = None,
 ) -> dict[str, object]:
     flags = {"minutes": minutes, "images": images, "batch": batch, "device": device}
+    flags["weights"] = str(Path(weights).expanduser().resolve()) if weights else None
     return {f"train.{name}": value for name, value in flags.items() if value is not None}
 
 
@@ -178,13 +201,10 @@ def _data_flags(size: AnySize | None, classes: bool | None) -> dict[str, object]
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _prepare(data: Data, config: RunConfig) -> tuple[RunConfig, ImageSet]:
-    """The images, and `config` with their place and size filled in."""
+def _prepare(data: Data, config: RunConfig) -> ImageSet:
     dataset = cache.prepare_any(data, config.data)
     dataset.labels(config.data.classes)  # refuses unusable classes
-    return config.changed(
-        {"data.source": dataset.settings.source, "data.size": dataset.size}
-    ), dataset
+    return dataset
 
 
 def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:

@@ -34,6 +34,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     return InputError(f"There is no {kind} {name!r}. {remedy}")
 
 
-def require_range(flag: str, value: int, low: int, high: int) -> None:
+def require_range(flag: str, value: float, low: int, high: int) -> None:
     if not low <= value <= high:
         raise InputError(f"{flag} {value} is out of range. Use {low} to {high:,}.")
+
+
+def first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

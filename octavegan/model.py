@@ -20,6 +20,7 @@ from octavegan.training.folder import Run
 class Blueprint(Settings):
     """A model's header. It names no path, so a model can be shared as it is."""
 
+    preset: str = "pggan-quick"  # older files name none, and all hold a Progressive GAN
     method: AnyMethod
     pictures: Pictures
 
@@ -32,11 +33,17 @@ def save(
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
     """Opens a run folder (its best model, else its latest) or a `.safetensors` file."""
-    path = Path(model).expanduser()
+    sampler = read(Path(model))[1]
+    place(sampler, pick_device(device))
+    return sampler
+
+
+def read(given: Path) -> tuple[Blueprint, Sampler]:
+    path = given.expanduser()
     if path.is_dir():
         path = Run(path).model
     if not path.is_file():
-        raise InputError(f"There is no model at {model}. Give a run folder or a .safetensors file.")
+        raise InputError(f"There is no model at {given}. Give a run folder or a .safetensors file.")
     header, tensors = read_tensors(path, "model")
     blueprint = Blueprint.parse(header.get("blueprint", {}))
     with torch.device("meta"):  # the file's own tensors become the weights
@@ -45,5 +52,4 @@ def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
         sampler.load_state_dict(tensors, assign=True)
     except RuntimeError:
         raise InputError(f"The weights in {path} do not match its header. Copy it again.") from None
-    place(sampler, pick_device(device))
-    return sampler.eval()
+    return blueprint, sampler.eval()

@@ -8,7 +8,7 @@ import numpy as np
 
 from octavegan.config import Size
 from octavegan.files import replacing
-from octavegan.pictures import enlarged, to_image
+from octavegan.pictures import enlarged, flattened, to_image
 
 FRAME_RATE = 25  # a GIF counts in hundredths of a second
 MIN_SIDE = 256  # players blur a small picture, and MP4 halves its colours' resolution
@@ -23,7 +23,7 @@ def playing_size(size: Size) -> Size:
 
 
 def write_gif(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
-    images = (enlarged(to_image(frame), playing_size(size)) for frame in frames)
+    images = (enlarged(to_image(flattened(frame)), playing_size(size)) for frame in frames)
     with replacing(path) as scratch:
         next(images).save(
             scratch, "GIF", save_all=True, append_images=images, duration=1000 // FRAME_RATE, loop=0
@@ -36,6 +36,6 @@ def write_mp4(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
         stream.width, stream.height = playing = playing_size(size)
         stream.codec_context.colorspace = BT601
         for frame in frames:
-            image = enlarged(to_image(frame), playing).convert("RGB")
+            image = enlarged(to_image(flattened(frame)), playing).convert("RGB")
             movie.mux(stream.encode(av.VideoFrame.from_image(image)))
         movie.mux(stream.encode())

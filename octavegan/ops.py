@@ -23,12 +23,24 @@ def blend(old: Tensor, new: Tensor, alpha: Tensor | float) -> Tensor:
 
 
 def from_pixels(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """uint8 [N, H, W, C] to [N, C, H, W] in [−1, 1], in at least fp32 and still channels-last."""
-    return pixels.permute(0, 3, 1, 2).to(torch.promote_types(dtype, torch.float32)) / 127.5 - 1
+    """uint8 [N, H, W, C] to [N, C, H, W] in [−1, 1], in at least fp32 and still channels-last.
+
+    With transparency, the colours become those seen on white. Nets then need not learn colours
+    that nobody sees, and the first three channels are always an ordinary picture.
+    """
+    images = pixels.permute(0, 3, 1, 2).to(torch.promote_types(dtype, torch.float32)) / 127.5 - 1
+    if images.shape[1] < 4:
+        return images
+    colours, alpha = images.split([3, 1], 1)
+    return torch.cat([1 + (colours - 1) * (alpha + 1) / 2, alpha], 1)
 
 
 def to_pixels(images: Tensor) -> Tensor:
-    """[N, C, H, W] in [−1, 1] to uint8 [N, H, W, C]."""
+    """The way back, to uint8 [N, H, W, C]."""
+    if images.shape[1] == 4:
+        colours, alpha = images.split([3, 1], 1)
+        opacity = ((alpha + 1) / 2).clamp(1 / 255, 1)
+        images = torch.cat([1 + (colours - 1) / opacity, alpha], 1)
     return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
 
 

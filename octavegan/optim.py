@@ -12,14 +12,21 @@ class Optimizer(Protocol):
     state: dict[str, Tensor]
     """Everything that the optimiser remembers. All zeros is a fresh start."""
 
-    def apply(self, gradients: Sequence[Tensor], knobs: Mapping[str, Tensor]) -> None: ...
+    def apply(self, gradients: Mapping[int, Tensor], knobs: Mapping[str, Tensor]) -> None:
+        """Steps the parameters at those places, and leaves the others as they are."""
 
 
 class Adam:
-    """PyTorch's fused Adam, with its learning rate read from the knob `lr`."""
+    """PyTorch's fused Adam. Its learning rate is the knob `lr`, times each parameter's rate."""
 
-    def __init__(self, parameters: Sequence[Tensor], betas: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        parameters: Sequence[Tensor],
+        betas: tuple[float, float],
+        rates: float | Sequence[float] = 1.0,
+    ) -> None:
         self.parameters, self.betas = list(parameters), betas
+        self.rates = rates if isinstance(rates, Sequence) else [rates] * len(parameters)
         self.means = [torch.zeros_like(p) for p in parameters]
         self.squares = [torch.zeros_like(p) for p in parameters]
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in parameters]
@@ -30,29 +37,36 @@ class Adam:
             for index, tensor in enumerate(tensors)
         }
 
-    def apply(self, gradients: Sequence[Tensor], knobs: Mapping[str, Tensor]) -> None:
-        # The fused kernel walks raw memory: a gradient laid out differently from its
-        # parameter would update the wrong elements.
-        gradients = [
-            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
-            for p, g in zip(self.parameters, gradients, strict=True)
-        ]
-        adam(
-            self.parameters,
-            gradients,
-            self.means,
-            self.squares,
-            [],
-            self.steps,
-            fused=True,
-            amsgrad=False,
-            beta1=self.betas[0],
-            beta2=self.betas[1],
-            lr=knobs["lr"],
-            weight_decay=0.0,
-            eps=1e-8,
-            maximize=False,
-        )
+    def apply(self, gradients: Mapping[int, Tensor], knobs: Mapping[str, Tensor]) -> None:
+        for rate in dict.fromkeys(self.rates):
+            places = [place for place in gradients if self.rates[place] == rate]
+            parameters, means, squares, steps = (
+                [tensors[place] for place in places]
+                for tensors in (self.parameters, self.means, self.squares, self.steps)
+            )
+            adam(
+                parameters,
+                [_laid_out_as(self.parameters[place], gradients[place]) for place in places],
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=self.betas[0],
+                beta2=self.betas[1],
+                lr=rate * knobs["lr"],
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
+
+
+def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """The fused kernel walks raw memory, and would otherwise update the wrong elements."""
+    if gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)
 
 
 class DampenedSGD:
@@ -62,9 +76,8 @@ class DampenedSGD:
         self.parameters = list(parameters)
         self.state = {f"mean.{index}": torch.zeros_like(p) for index, p in enumerate(parameters)}
 
-    def apply(self, gradients: Sequence[Tensor], knobs: Mapping[str, Tensor]) -> None:
+    def apply(self, gradients: Mapping[int, Tensor], knobs: Mapping[str, Tensor]) -> None:
         weight = 1 - knobs["momentum"]
-        for p, gradient, velocity in zip(
-            self.parameters, gradients, self.state.values(), strict=True
-        ):
-            p.addcmul_(velocity.lerp_(gradient, weight), knobs["lr"], value=-1)
+        for place, gradient in gradients.items():
+            velocity = self.state[f"mean.{place}"].lerp_(gradient, weight)
+            self.parameters[place].addcmul_(velocity, knobs["lr"], value=-1)

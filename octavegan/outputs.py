@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,14 +40,19 @@ def parse_seeds(text: str) -> list[int]:
 
 
 def write_samples(
-    sampler: Sampler, seeds: Sequence[int], out: Path, class_name: str | None, batch: int | None
+    sampler: Sampler,
+    seeds: Sequence[int],
+    out: Path,
+    class_name: str | None,
+    batch: int | None,
+    truncation: float = 1.0,
 ) -> None:
     """One grid if `out` names a picture, else one file per seed in the folder `out`."""
     batch = sampler.batch_size(batch)
-    sampler.labels(seeds[:1], class_name)  # refuses a wrong class before anything is written
+    draw = partial(sampler.sample, class_name=class_name, batch=batch, truncation=truncation)
     if format := GRID_FORMATS.get(out.suffix.lower()):
         _require_room(len(seeds), sampler.size, "Ask for fewer seeds, or give a folder as --out.")
-        write_sheet(out, grid(sampler.sample(seeds, class_name=class_name, batch=batch)), format)
+        write_sheet(out, grid(draw(seeds)), format)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
         raise InputError(
@@ -59,8 +65,7 @@ def write_samples(
     def named() -> Iterator[tuple[Path, np.ndarray]]:
         for start in range(0, len(distinct), batch):
             some = distinct[start : start + batch]
-            pictures = sampler.sample(some, class_name=class_name, batch=batch)
-            yield from zip((out / f"seed{seed:04}.png" for seed in some), pictures, strict=True)
+            yield from zip((out / f"seed{seed:04}.png" for seed in some), draw(some), strict=True)
 
     _write_files(out, named(), len(distinct))
 

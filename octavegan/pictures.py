@@ -19,6 +19,15 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
+def flattened(pixels: np.ndarray) -> np.ndarray:
+    """Any transparency in [..., C], laid on white."""
+    if pixels.shape[-1] < 4:
+        return pixels
+    return 255 - ((255 - pixels[..., :3]) * (pixels[..., 3:] / np.float32(255))).round().astype(
+        np.uint8
+    )
+
+
 def grid(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
     """Lays pictures out row by row, as near to a square as they go. Returns [H, W, C]."""
     count, height, width, channels = pictures.shape
@@ -46,7 +55,9 @@ def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:
         centre = (index * across + cell.width / 2, CAPTION / 2)
         ImageDraw.Draw(sheet).text(centre, caption, "black", anchor="mm", font_size=11)
         for row, picture in enumerate(pictures):
-            sheet.paste(enlarged(to_image(picture), cell), (index * across, CAPTION + row * down))
+            sheet.paste(
+                enlarged(to_image(flattened(picture)), cell), (index * across, CAPTION + row * down)
+            )
     return np.asarray(sheet)
 
 
@@ -58,6 +69,7 @@ def table_cell(size: Size) -> Size:
 def write_sheet(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:
     """Writes one picture [H, W, C], whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    sheet = flattened(sheet) if format == "JPEG" else sheet
     with replacing(path) as scratch:
         to_image(sheet).save(scratch, format, quality=95, compress_level=3)
 

@@ -1,7 +1,7 @@
 """The contract between a method and the trainer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from torch import Tensor, nn
@@ -47,6 +47,9 @@ class Phase:
     extras: int = 0  # further images after those, to condition fakes on; they do not count as seen
     draws: Mapping[str, Draw]
     every: int = 1  # runs on every n-th step, as a lazy penalty does
+    partial: bool = (
+        False  # its losses reach only some of a group, and are not logged as the group's
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +85,8 @@ class Stage:
     resets: Sequence[float] = ()  # progress at which the optimisers are cleared again
     show: Callable[[float], None] = lambda progress: None  # readies the sampler for this point
     judge: Judge | None = None
+    # Over this last share of the run, or of an extension, the knob `lr` falls to zero.
+    cool_down: float = 0.0
 
     @property
     def reals_per_step(self) -> float:
@@ -90,6 +95,7 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    nets: nn.Module  # owns every parameter and buffer that the phases touch
+    nets: nn.Module  # owns every parameter and buffer that the phases change
     sampler: Sampler
     stages: Sequence[Stage]
+    frozen: nn.Module = field(default_factory=nn.Module)  # what the phases only read; never saved

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Self
 
-from pydantic import NonNegativeInt
+import torch
+from pydantic import NonNegativeInt, PositiveInt
 
 from octavegan.config import MAX_SIDE, Settings, Size, flatten, read_toml
 from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError, unknown
 from octavegan.hardware import pick_device
 from octavegan.methods import AnyMethod
+from octavegan.methods.base import Setup
 from octavegan.methods.laplacian import Laplacian
+from octavegan.methods.octave import Octave
 from octavegan.methods.progressive import Progressive
 from octavegan.methods.resnet import ResNet
 from octavegan.objective.losses import LossSettings
@@ -18,13 +22,16 @@ from octavegan.objective.tasks import TaskSettings
 from octavegan.storage import FORMAT_VERSION, check_version
 from octavegan.training.settings import CheckpointSettings, LogSettings, TrainSettings
 
-DEFAULT = "pggan-quick"
+DEFAULT = "octave"
 LENGTHS = ("train.images", "train.minutes")
 
 
-class Retraining(Settings):
-    stage: str | None = None  # the only stage that trains
-    model: str | None = None  # the absolute path of the model that all else is taken from
+class Start(Settings):
+    """The model that a run starts from. Set by --from and by `retrain`."""
+
+    model: str | None = None  # an absolute path
+    levels: PositiveInt | None = None  # that it has already grown
+    level: str | None = None  # the only one that trains, afresh
 
 
 class RunConfig(Settings):
@@ -35,8 +42,26 @@ class RunConfig(Settings):
     train: TrainSettings = TrainSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
-    retrain: Retraining = Retraining()
+    start: Start = Start()
     method: AnyMethod = Progressive()
+
+    def filled(self, setup: Setup, device: torch.device) -> Self:
+        """With the method's own choice for whatever is still None."""
+        given = flatten(self.model_dump()) | {
+            "train.minutes": self.train.minutes or self.train.images
+        }
+        chosen = self.method.automatic(setup, device)
+        return self.changed({name: value for name, value in chosen.items() if given[name] is None})
+
+
+def octave(cuda: bool) -> RunConfig:
+    """A residual generator before a frozen DINOv2 critic and a pixel critic."""
+    return RunConfig(data=DataSettings(max_size=256 if cuda else 64), method=Octave())
+
+
+def octave_scratch(cuda: bool) -> RunConfig:
+    """The same generator before the pixel critic alone. It needs no download."""
+    return octave(cuda).changed({"method.frozen": False})
 
 
 def pggan_quick(cuda: bool) -> RunConfig:
@@ -149,6 +174,7 @@ def ss_sscgan_overlap(cuda: bool) -> RunConfig:
 PRESETS: dict[str, Callable[[bool], RunConfig]] = {
     recipe.__name__.replace("_", "-"): recipe
     for recipe in (
+        *(octave, octave_scratch),
         *(pggan_quick, pggan, pggan_lsgan, pggan_cifar10, pggan_release),
         *(lapgan, lapgan_stl10, lapgan_lsun, gan_dense),
         *(gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap),
@@ -160,22 +186,33 @@ def compose(
     preset: str | None = None,
     file: Path | None = None,
     changes: Mapping[str, object] | None = None,
+    inherited: Mapping[str, object] | None = None,
 ) -> RunConfig:
-    """A preset, then a TOML file, then `changes` by dotted name; the later wins."""
-    from_file = flatten(read_toml(file)) if file else {}
+    """A preset, then what is `inherited` from a model, then a TOML file, then `changes`.
+
+    All are by dotted name, and the later wins.
+    """
+    from_file, inherited = flatten(read_toml(file)) if file else {}, inherited or {}
     if file:
         check_version(file, from_file.get("format_version", FORMAT_VERSION))
+    # Another run's settings serve for a new one, but its starting point does not come along.
+    from_file = {name: value for name, value in from_file.items() if not name.startswith("start.")}
     layers = _uncropped(one_length(from_file)) | _uncropped(one_length(changes or {}))
     if preset and layers.get("preset", preset) != preset:
         raise InputError(
             f"The settings are for the preset {layers['preset']}, and --preset says {preset}. "
             "Keep one of them."
         )
-    name = preset or str(layers.get("preset", DEFAULT))
+    name = preset or str(layers.get("preset", inherited.get("preset", DEFAULT)))
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    cuda = pick_device(str(layers.get("train.device", "auto"))).type == "cuda"
-    return PRESETS[name](cuda).changed(layers | {"preset": name})
+    recipe = PRESETS[name](pick_device(str(layers.get("train.device", "auto"))).type == "cuda")
+    if (kind := inherited.get("method.kind", recipe.method.kind)) != recipe.method.kind:
+        raise InputError(
+            f"Cannot start {name} from that model: method.kind is {kind} there and "
+            f"{recipe.method.kind} here. Drop --preset."
+        )
+    return recipe.changed({**inherited, **layers, "preset": name})
 
 
 def one_length(layer: Mapping[str, object]) -> dict[str, object]:

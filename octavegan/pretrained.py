@@ -1,15 +1,23 @@
 """Where pretrained weights come from: a path, the Hugging Face hub, or torch-fidelity's release."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
+from typing import TypeVar
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from octavegan import ui
 from octavegan.downloads import fetch
-from octavegan.errors import InputError
+from octavegan.errors import InputError, first_line, is_out_of_memory
 
 STANDARD_INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
+
+T = TypeVar("T")
 
 
 def from_hub(repository: str, given: Path | None, remedy: str) -> Path:
@@ -25,8 +33,7 @@ def from_hub(repository: str, given: Path | None, remedy: str) -> Path:
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub and its HTTP client share no base class
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"Cannot download {repository}: {cause}\n{remedy}") from None
+        raise InputError(f"Cannot download {repository}: {first_line(error)}\n{remedy}") from None
 
 
 def standard_inception(given: Path | None, remedy: str) -> Path:
@@ -40,6 +47,19 @@ def standard_inception(given: Path | None, remedy: str) -> Path:
     if not path.exists():
         fetch(URL_INCEPTION_V3, path, "sha256", STANDARD_INCEPTION_SHA256, remedy)
     return path
+
+
+def built(build: Callable[[dict[str, Tensor]], T], path: Path, name: str) -> T:
+    """A network from the tensors in `path`. No code in the file is run."""
+    try:
+        is_pickle = path.suffix != ".safetensors"
+        return build(torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path))
+    except (SafetensorError, UnpicklingError, EOFError, KeyError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"{path} does not hold the weights of {name}, or is cut short. Fetch it again."
+        ) from None
 
 
 def sha256(path: Path) -> str:

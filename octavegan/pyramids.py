@@ -21,6 +21,14 @@ def size_of(images: Tensor) -> Size:
     return Size(images.shape[-1], images.shape[-2])
 
 
+def halvings(size: Size, least: int) -> list[Size]:
+    """The ladder that halves `size`, rounding up, while a side of `least` remains."""
+    sizes = [size]
+    while min(half := Size(*((side + 1) // 2 for side in sizes[0]))) >= least:
+        sizes.insert(0, half)
+    return sizes
+
+
 class Pyramid(NamedTuple):
     down: Resize
     up: Resize

@@ -1,7 +1,7 @@
 """What every method's trained generator looks like from outside."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,17 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from octavegan.config import Settings, Size, SizeSetting
-from octavegan.errors import InputError, unknown
+from octavegan.errors import InputError, require_range, unknown
 from octavegan.hardware import exact_kernels
 from octavegan.ops import to_pixels
+from octavegan.parallel import in_parallel
 
 MAX_SEED = 2**32 - 1
 BATCH_PIXELS = 2**15  # per batch on a CPU, where larger batches only fall out of the cache
 GPU_BATCH_PIXELS = 2**21
+TYPICAL_DRAWS = 256
+MAX_TRUNCATION = 4
+THREADED_NOISE = 2**14  # values per seed, from which drawing them in parallel pays
 
 
 class Pictures(Settings):
@@ -26,6 +30,7 @@ class Pictures(Settings):
     channels: int = Field(ge=1, le=4)
     classes: tuple[str, ...] = ()
     uncropped: SizeSetting | None = None  # the size of the images, if it was trained on crops
+    held_out: tuple[int, str] | None = None  # how many images it never saw, and their set's digest
 
 
 class Level(NamedTuple):
@@ -57,6 +62,28 @@ class Sampler(nn.Module):
         """The picture at each size, from the coarsest."""
         return [Level(self(noise, labels))]
 
+    def truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
+        """Images from latents that are only `truncation` times as far from the typical one."""
+        latents, rest = noise.tensor_split([self.latent_size], 1)
+        return self(torch.cat([truncation * latents, rest], 1), labels)
+
+    def toward_typical(
+        self, code: Callable[[Tensor, Tensor], Tensor], noise: Tensor, labels: Tensor, share: float
+    ) -> Tensor:
+        """`code(latents, labels)`, at that `share` of its distance from its class's mean."""
+        normals = np.random.RandomState(0).standard_normal((TYPICAL_DRAWS, self.latent_size))
+        latents, (present, places) = (
+            torch.from_numpy(normals).to(noise),
+            labels.unique(return_inverse=True),
+        )
+        means = torch.stack(
+            [code(latents, label.expand(len(latents))).mean(0) for label in present]
+        )
+        return torch.lerp(means[places], code(noise, labels), share)
+
+    def quieten(self, fresh: Collection[str]) -> None:
+        """Keeps the named, untrained weights from spoiling what the trained ones draw."""
+
     def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
         """Latents `share` of the way along an arc, on which they stay as long as drawn ones."""
         length = torch.lerp(start.norm(dim=1, keepdim=True), end.norm(dim=1, keepdim=True), share)
@@ -64,14 +91,23 @@ class Sampler(nn.Module):
 
     def draw(self, seeds: Sequence[int], variant: int = 0) -> Tensor:
         """The noise of each seed, [N, noise_size], on the CPU. Each variant is independent."""
-        # RandomState is the one stream that NumPy promises never to change.
-        stream = np.random.RandomState()
         noise = np.empty((len(seeds), self.noise_size), np.float32)
-        for row, seed in zip(noise, seeds, strict=True):
-            if not 0 <= seed <= MAX_SEED:
-                raise InputError(f"Seed {seed} is out of range. Use seeds from 0 to {MAX_SEED}.")
-            stream.seed([seed, variant] if variant else seed)
-            row[:] = stream.standard_normal(self.noise_size)
+
+        def fill(rows: np.ndarray) -> None:
+            # RandomState is the one stream that NumPy promises never to change.
+            stream = np.random.RandomState()
+            for row in rows:
+                if not 0 <= (seed := seeds[row]) <= MAX_SEED:
+                    raise InputError(
+                        f"Seed {seed} is out of range. Use seeds from 0 to {MAX_SEED}."
+                    )
+                stream.seed([seed, variant] if variant else seed)
+                noise[row] = stream.standard_normal(self.noise_size)
+
+        if self.noise_size < THREADED_NOISE:
+            fill(np.arange(len(seeds)))
+        else:
+            list(in_parallel(fill, np.arange(len(seeds))[:, None]))
         return torch.from_numpy(noise)
 
     def labels(self, seeds: Sequence[int], class_name: str | None) -> Tensor:
@@ -93,7 +129,12 @@ class Sampler(nn.Module):
         return requested
 
     def sample(
-        self, seeds: Iterable[int], *, class_name: str | None = None, batch: int | None = None
+        self,
+        seeds: Iterable[int],
+        *,
+        class_name: str | None = None,
+        batch: int | None = None,
+        truncation: float = 1.0,
     ) -> np.ndarray:
         """One uint8 picture per seed, [N, H, W, C]."""
         if not isinstance(seeds, Iterable):
@@ -104,15 +145,18 @@ class Sampler(nn.Module):
         for start in range(0, len(seeds), batch):
             some = seeds[start : start + batch]
             pictures[start : start + batch] = self.render(
-                self.draw(some), self.labels(some, class_name)
+                self.draw(some), self.labels(some, class_name), truncation
             )
         return pictures
 
     @torch.no_grad()
-    def render(self, noise: Tensor, labels: Tensor) -> np.ndarray:
+    def render(self, noise: Tensor, labels: Tensor, truncation: float = 1.0) -> np.ndarray:
         """One batch of noise and labels, from any device, as uint8 pictures [N, H, W, C]."""
+        require_range("--truncation", truncation, 0, MAX_TRUNCATION)
+        inputs = noise.to(self.device), labels.to(self.device)
         with exact_kernels():
-            return to_pixels(self(noise.to(self.device), labels.to(self.device))).cpu().numpy()
+            images = self(*inputs) if truncation == 1 else self.truncated(*inputs, truncation)
+        return to_pixels(images).cpu().numpy()
 
 
 class PyramidSampler(Sampler):

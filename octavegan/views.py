@@ -124,7 +124,7 @@ def _entering(model: PyramidSampler, image: object, start: int | None) -> Tensor
         with pillow_limits():
             side = short_side(payload)
             start = start or max((s for s in sizes if s <= side), default=min(sizes))
-            pixels = decode(payload, sizes[start], grey=model.channels == 1).pixels
+            pixels = decode(payload, sizes[start], model.channels).pixels
     except Unusable as reason:
         name = payload if isinstance(payload, Path) else "the image"
         raise InputError(f"Cannot read {name}: {reason}. Give an image such as a PNG.") from None

@@ -1,16 +1,18 @@
 """Joins a run's settings, its data, its method and the trainer."""
 
-from dataclasses import replace
+import time
 from functools import partial
+from pathlib import Path
 
 from torch import Tensor
 
-from octavegan import model, ui
+from octavegan import model, transfer, ui
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
 from octavegan.hardware import describe, pick_device, pick_dtype, place
 from octavegan.methods.base import Setup
-from octavegan.plan import Plan, Stage
+from octavegan.plan import Plan
+from octavegan.precompile import compiler_for
 from octavegan.presets import RunConfig
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
@@ -27,6 +29,7 @@ def pictures_of(config: RunConfig, dataset: ImageSet) -> Pictures:
         channels=dataset.channels,
         classes=tuple(dataset.classes) if config.data.classes else (),
         uncropped=dataset.size if config.data.crop else None,
+        held_out=(held, dataset.contents.digest[:16]) if (held := dataset.held_out) else None,
     )
 
 
@@ -39,52 +42,33 @@ def setup_of(config: RunConfig, dataset: ImageSet) -> Setup:
         labels=dataset.labels(config.data.classes)[images.rows],
         batch=config.train.batch,
         mirror=config.data.mirror,
+        weights=Path(config.train.weights) if config.train.weights else None,
+        grown=config.start.levels or 0,
         dtype=pick_dtype(config.train.precision, pick_device(config.train.device)),
     )
 
 
+def fitted(config: RunConfig, dataset: ImageSet) -> RunConfig:
+    """`config` with the data's place and size, and all that the method leaves to circumstance."""
+    config = config.changed({"data.source": dataset.settings.source, "data.size": dataset.size})
+    setup, device = setup_of(config, dataset), pick_device(config.train.device)
+    config.method.check_size(setup.pictures.size)
+    return config.filled(setup, device)
+
+
 def make_plan(config: RunConfig, dataset: ImageSet, fresh: bool) -> Plan:
     """A plan that is not `fresh` is about to get its weights from a checkpoint."""
-    setup = setup_of(config, dataset)
-    config.method.check_size(setup.pictures.size)
     with seeded(config.seed, "weights"):  # on the CPU, so that every device starts alike
-        plan = config.method.plan(setup)
-    if config.retrain.stage:
-        plan = replace(plan, stages=[independent_stage(plan, config.retrain.stage)])
-        if fresh:
-            _take_other_stages(plan, config.retrain.model)
-    for module in (plan.nets, plan.sampler):
+        plan = config.method.plan(setup_of(config, dataset))
+    if config.start.level:
+        if not config.start.model:
+            raise InputError("start.level is set without start.model. Use `octavegan retrain`.")
+        plan = transfer.only(plan, config.start.level)
+    if fresh and config.start.model:
+        transfer.adopt(plan, config, Path(config.start.model))
+    for module in (plan.nets, plan.sampler, plan.frozen):
         place(module, pick_device(config.train.device))
     return plan
-
-
-def independent_stage(plan: Plan, level: str) -> Stage:
-    """The stage of that size, which is written whole or as its short side."""
-    weights = [id(p) for s in plan.stages for group in s.groups.values() for p in group.parameters]
-    if len(plan.stages) == 1 or len(set(weights)) < len(weights):
-        raise InputError(
-            "This model has no levels that train apart, as LAPGAN's do. "
-            "Train it further with `octavegan resume`, or anew with `octavegan train`."
-        )
-    for stage in plan.stages:
-        if level in (stage.name, min(stage.name.split("x"), key=int)):
-            return stage
-    names = ", ".join(stage.name for stage in plan.stages)
-    raise InputError(f"There is no level {level}. Choose from: {names}.")
-
-
-def _take_other_stages(plan: Plan, path: str | None) -> None:
-    if path is None:
-        raise InputError("retrain.stage is set without retrain.model. Use `octavegan retrain`.")
-    anew = {id(p) for group in plan.stages[0].groups.values() for p in group.averages}
-    own = {name: p for name, p in plan.sampler.named_parameters() if id(p) in anew}
-    try:
-        plan.sampler.load_state_dict(model.load(path, "cpu").state_dict() | own)
-    except RuntimeError:
-        raise InputError(
-            f"These settings change the nets of levels that are kept from {path}. "
-            "Change only how the level is trained, or train a new run."
-        ) from None
 
 
 def train(
@@ -94,7 +78,9 @@ def train(
     plan: Plan,
     position: Position,
     optimizers: dict[str, Tensor],
+    started: float,
 ) -> None:
+    position.lose(time.monotonic() - started)
     device, setup = pick_device(config.train.device), setup_of(config, dataset)
     pictures, precision = setup.pictures, str(setup.dtype).removeprefix("torch.")
     left = max(position.ends - position.spent, 0)
@@ -102,11 +88,13 @@ def train(
     ui.say("Data: " + "\n".join(dataset.describe()))
     if pictures.classes:
         ui.say(f"Classes: {', '.join(pictures.classes)}")
+    elif len(dataset.classes) > 1 and not position.images:
+        ui.say(f"Hint: --classes would use the {len(dataset.classes)} subfolders as labels.")
     ui.say(
         f"Training {config.preset} for {length} on {describe(device)}, {precision}, in {run.path}"
     )
 
-    blueprint = model.Blueprint(method=config.method, pictures=pictures)
+    blueprint = model.Blueprint(preset=config.preset, method=config.method, pictures=pictures)
     job = Job(
         plan=plan,
         pixels=setup.images,
@@ -128,6 +116,8 @@ def train(
         seed=config.seed,
         device=device,
         mode=config.train.mode,
+        # A CPU has no cores to spare, and its runs must not hang on when a compiler finishes.
+        compiler=compiler_for(config.method, setup, device) if device.type == "cuda" else None,
         checkpoint_seconds=config.checkpoint.seconds,
         log_seconds=config.log.seconds,
         save_model=partial(model.save, blueprint),

@@ -1,7 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
 from PIL import Image
+
+# No test may lean on a download, or on what an earlier one left on this machine.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -1,7 +1,12 @@
+import atexit
 import json
+import shutil
 import sys
+import tempfile
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,7 +26,7 @@ from octavegan.training.step import Step
 
 TINY = {"method.latent": 8, "method.max_width": 8}
 COMMAND = [sys.executable, "-m", "octavegan"]
-TINY_FLAGS = [f"--set={name}={value}" for name, value in TINY.items()]
+TINY_FLAGS = ["--preset=pggan-quick", *(f"--set={name}={value}" for name, value in TINY.items())]
 
 
 def noise_images(count, side=16, channels=3, seed=0):
@@ -30,15 +35,35 @@ def noise_images(count, side=16, channels=3, seed=0):
 
 
 def tiny_settings(preset):
-    narrow = {"method.latent": 8, "method.width_scale": 0.02}
-    return TINY if (preset or "pggan").startswith("pggan") else narrow
+    if preset.startswith("octave"):
+        frozen = {"method.frozen_side": 28, "method.taps": (0, 2), "method.head_width": 8}
+        return TINY | frozen | ({"train.weights": str(dino_folder())} if preset == "octave" else {})
+    return TINY if preset.startswith("pggan") else {"method.latent": 8, "method.width_scale": 0.02}
 
 
 def train_tiny(data, settings=None, **flags):
     flags = {"device": "cpu", "batch": 4} | ({} if "minutes" in flags else {"images": 64}) | flags
-    return octavegan.train(
-        data, settings=tiny_settings(flags.get("preset")) | (settings or {}), **flags
-    )
+    preset = flags.setdefault("preset", "pggan-quick")
+    return octavegan.train(data, settings=tiny_settings(preset) | (settings or {}), **flags)
+
+
+def random_dino():
+    """The transformers library's DINOv2-small, with weights that need no download."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    with seeded(0):
+        model = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+        for parameter in model.requires_grad_(False).parameters():
+            parameter += 0.02 * torch.randn_like(parameter)
+    return model.eval()
+
+
+@cache
+def dino_folder():
+    folder = tempfile.mkdtemp(prefix="dino")
+    atexit.register(shutil.rmtree, folder)
+    random_dino().save_pretrained(folder)
+    return Path(folder).resolve()
 
 
 def read_log(run):
@@ -74,7 +99,11 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
         narrow["method.lr_ramp_images"] = 0
     config = compose(preset, changes=narrow | (changes or {}))
     with seeded(0), torch.no_grad():
-        plan = config.method.plan(setup_of(size, classes, dtype, 8, config.data.mirror))
+        setup = setup_of(size, classes, dtype, 8, config.data.mirror)
+        config = config.filled(setup, torch.device("cpu"))
+        plan = config.method.plan(
+            replace(setup, weights=dino_folder() if preset == "octave" else None)
+        )
         for name, parameter in plan.nets.named_parameters():
             if name.endswith("bias"):
                 parameter.normal_(0, 0.2)
@@ -91,6 +120,7 @@ def step_of(plan, stage=-1, device="cpu"):
     device = torch.device(device)
     place(plan.nets, device)
     place(plan.sampler, device)
+    place(plan.frozen, device)
     stage = plan.stages[stage]
     setup = setup_of(plan.sampler.size, plan.sampler.classes)
     return Step(plan, stage, Batches(setup.images, setup.labels, [stage.shrink], 0, device), seed=0)
@@ -103,7 +133,7 @@ def watched(step, nets):
     for optimizer in step.optimizers.values():
 
         def apply(found, knobs, optimizer=optimizer, apply=optimizer.apply):
-            gradients.update(zip((names[p] for p in optimizer.parameters), found, strict=True))
+            gradients.update({names[optimizer.parameters[i]]: g for i, g in found.items()})
             apply(found, knobs)
 
         optimizer.apply = apply

@@ -9,6 +9,7 @@ LAYERS = [  # each may import only itself and those listed after it
     "__init__ __version__",
     "api outputs study",
     "wiring views evaluation",
+    "transfer precompile",
     "presets model",
     "methods training",
     "objective likelihood",

@@ -42,7 +42,7 @@ def test_help_loads_no_heavy_library():
 def test_train_resume_and_sample(command, photos):
     (photos / "warm" / "[bold]\x1b[2J.png").write_bytes(b"")
     status, out, err = command(
-        "train photos --preset pggan --images 64 --classes --out run", *TINY_FLAGS
+        "train photos --images 64 --classes --out run", *TINY_FLAGS
     )
     assert (status, out) == (0, "run\n")
     assert err.index("skipped warm/[bold]\\x1b[2J.png: the file is empty") < err.index("Stage 1/3")
@@ -94,14 +94,14 @@ def test_presets(command):
     ("line", "message"),
     [
         ("train nowhere", "no file or folder"),
-        ("train empty", "no usable image"),
-        ("train photos/cold/0.png", "single file"),
-        ("train photos --size 100", "--size 96x96"),
+        ("train empty --preset octave-scratch", "no usable image"),
+        ("train photos/cold/0.png --preset pggan", "single file"),
+        ("train photos --size 100 --preset pggan", "--size 96x96"),
         ("train photos --minutes 0", "greater than 0"),
         ("train photos --set seed", "key=value"),
         ("train photos --config none.toml", "Cannot read"),
         ("train photos --config photos/cold/0.png", "not TOML"),
-        ("train photos --out photos/cold/0.png/run", "Check the path"),
+        ("train photos --out photos/cold/0.png/run --preset octave-scratch", "Check the path"),
         ("resume photos", "not a run"),
         ("resume run --images 0", "greater than 0"),
         ("inspect photos --out photos/seen", "inside the data"),

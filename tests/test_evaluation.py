@@ -33,6 +33,19 @@ def test_reals_are_prepared_as_in_training():
     assert np.array_equal(reals.pictures(0, 12), seen[reals.order, 2:30, 2:30])
 
 
+def test_parzen_gets_the_held_out_images_and_other_metrics_the_rest():
+    images = noise_images(40, 32)
+    run = train_tiny(images, preset="lapgan")
+    held_out = octavegan.inspect(images, preset="lapgan").split()[1].rows
+    reals = subjects.reals_for(octavegan.load(run), images)
+    assert (sorted(reals.unseen), reals.available) == (held_out.tolist(), 36)
+    for data, split, tested in ((images, "held out", 3), (images[:20], "all", 15)):
+        details = octavegan.evaluate(run, data, metrics="parzen", parzen_samples=2).protocol[
+            "parzen"
+        ]
+        assert (details["split"], details["test_images"]) == (split, tested)
+
+
 def test_a_models_classes_are_as_frequent_as_the_reals(photos):
     model = octavegan.load(train_tiny(photos, classes=True))
     for index in range(4):

@@ -63,14 +63,16 @@ def first_gradients(preset, changes=None, disturb=None):
     with torch.no_grad():
         for parameter in step.parameters[disturb] if disturb else []:
             parameter.mul_(1.5)
-    step(0.5, 0, 0)
+    step(0.5, 1, 0)  # not one with a lazy penalty
     names = {parameter: name for name, parameter in plan.nets.named_parameters()}
     parts = {net: [names[p] for p in group] for net, group in step.parameters.items()}
     parts["heads"] = [name for name in parts["d"] if "tasks." in name]
     return {k: torch.cat([gradients[n].flatten() for n in part]) for k, part in parts.items()}
 
 
-@pytest.mark.parametrize("preset", ["gan-resnet", "pggan", "pggan-cifar10", "lapgan"])
+@pytest.mark.parametrize(
+    "preset", ["gan-resnet", "pggan", "pggan-cifar10", "lapgan", "octave-scratch"]
+)
 def test_the_critic_learns_tasks_from_reals_only_and_the_generator_gets_their_gradient(preset):
     usual, with_other_fakes = first_gradients(preset), first_gradients(preset, disturb="g")
     assert usual["heads"].any()

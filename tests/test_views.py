@@ -122,3 +122,17 @@ def test_bad_requests_are_refused(lapgan, pggan, tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             request()
+
+
+@pytest.mark.parametrize("preset", ["octave-scratch", "pggan", "gan-resnet"])
+def test_truncation_draws_pictures_toward_their_classes_typical_one(preset):
+    plan = tiny_plan(preset, classes=("a", "b"))[1]
+    plan.stages[-1].show(1.0)
+    drawn = [plan.sampler.sample(range(0, 40, 2), truncation=t) for t in (1, 0.999, 0.5, 0)]
+    assert np.abs(drawn[0].astype(int) - drawn[1]).mean() < 0.5
+    whole, _, half, none = (pictures.std(0).mean() for pictures in drawn)
+    assert none < 0.1 < half < 0.9 * whole
+    mixed = plan.sampler.sample([1, 0], truncation=0.5)
+    assert close(mixed[1:], drawn[2][:1])
+    with pytest.raises(InputError, match="--truncation"):
+        plan.sampler.sample([0], truncation=float("nan"))

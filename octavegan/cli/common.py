@@ -1,5 +1,6 @@
 """The flags and the habits that several commands share."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from typer import Argument, Option
 from octavegan import ui
 from octavegan.errors import Interrupted
 from octavegan.files import printable, unused
+
+STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
 
 Data = Annotated[
     str,
@@ -30,6 +33,9 @@ Seed = Annotated[int | None, Option(help="Decides the weights, the order and the
 MovedData = Annotated[str | None, Option(help="The images, if they have moved or changed.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
+]
+Weights = Annotated[
+    Path | None, Option(help="The pretrained network's weights, instead of a download.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

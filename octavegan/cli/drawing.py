@@ -25,6 +25,7 @@ def sample(
         Option(help="A folder for one file per seed, or GRID.png. Default: a new grid."),
     ] = None,
     class_name: ClassName = None,
+    truncation: Annotated[float, Option(help="Below 1, pictures are safer and more alike.")] = 1.0,
     batch: Batch = None,
     device: Device = None,
 ) -> None:
@@ -33,7 +34,7 @@ def sample(
     from octavegan.model import load
 
     chosen, out = outputs.parse_seeds(seeds), target(out, "samples.png")
-    outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch)
+    outputs.write_samples(load(model, device or "auto"), chosen, out, class_name, batch, truncation)
     result(str(out))
 
 

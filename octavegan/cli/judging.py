@@ -10,13 +10,13 @@ from octavegan.cli.common import (
     Device,
     Json,
     Picture,
+    Weights,
     result,
     target,
 )
 
 Subject = Annotated[str, Argument(metavar="MODEL", help="A model, or any images in its place.")]
 Reals = Annotated[str, Argument(help="The real images: a folder, an archive, an array or a name.")]
-Weights = Annotated[Path | None, Option(help="The network's weights, instead of a download.")]
 OwnSize = Annotated[str | None, Option(help="Default: the model's size, or the images' own.")]
 
 
@@ -37,7 +37,9 @@ def evaluate(
         Option(help="inception (the standard, and the default), inception-tv or dinov2."),
     ] = None,
     weights: Weights = None,
-    precision: Annotated[str, Option(help="Of the network: fp32, or the quicker bf16.")] = "fp32",
+    precision: Annotated[
+        str, Option(help="Of the network: fp32, or the quicker tf32 or bf16.")
+    ] = "fp32",
     parzen_samples: Annotated[int, Option(help="Refinements of each image.")] = 1000,
     seed: Annotated[int, Option(help="Decides the samples, patches and subsets.")] = 0,
     device: Device = None,

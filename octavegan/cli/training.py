@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from octavegan.cli.common import (
+    STARTED,
     Assignments,
     Batch,
     Classes,
@@ -19,6 +20,7 @@ from octavegan.cli.common import (
     Preset,
     Seed,
     Size,
+    Weights,
     assigned,
     reporting_stop,
     result,
@@ -32,11 +34,15 @@ def train(
     out: NewRun = None,
     preset: Preset = None,
     size: Size = None,
-    minutes: Annotated[float | None, Option(help="Fit the whole schedule into this.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="Of the whole command. The schedule is fitted into it.")
+    ] = None,
     images: Annotated[int | None, Option(help="Or into this many real images.")] = None,
     batch: Batch = None,
     seed: Seed = None,
     classes: Classes = False,
+    from_model: Annotated[Path | None, Option("--from", help="Fine-tune this model.")] = None,
+    weights: Weights = None,
     device: Device = None,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     assignments: Assignments = None,
@@ -56,6 +62,9 @@ def train(
         classes=classes or None,
         device=device,
         config=config,
+        from_model=from_model,
+        weights=weights,
+        started=STARTED,
         settings=assigned(assignments),
     )
     result(str(run.path))
@@ -69,11 +78,21 @@ def resume(
     batch: Batch = None,
     device: Device = None,
     data: MovedData = None,
+    weights: Weights = None,
 ) -> None:
     """Continue a run, or extend a finished one."""
     from octavegan import api
 
-    done = api.resume(run, minutes=minutes, images=images, batch=batch, device=device, data=data)
+    done = api.resume(
+        run,
+        minutes=minutes,
+        images=images,
+        batch=batch,
+        device=device,
+        data=data,
+        weights=weights,
+        started=STARTED,
+    )
     result(str(done.path))
 
 

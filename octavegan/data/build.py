@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
-    """Describes a file of uint8 pixels [N, H, W, 3]."""
+    """Describes a file of uint8 pixels [N, H, W, planes]."""
 
     names: list[str]
     classes: list[str | None]  # of each image
@@ -71,8 +71,13 @@ def _survey(source: Source, measure: Callable[[Payload], T], among: int | None =
     return found
 
 
-def build(source: Source, size: Size, grey: bool, path: Path) -> Contents:
-    count, row_bytes = len(source.names), 3 * math.prod(size)
+def planes(channels: int | None) -> int:
+    """Grey is stored as colour, since a set is only known to be grey once it is all decoded."""
+    return 4 if channels == 4 else 3
+
+
+def build(source: Source, size: Size, channels: int | None, path: Path) -> Contents:
+    count, row_bytes = len(source.names), planes(channels) * math.prod(size)
     if count * row_bytes > (free := shutil.disk_usage(path.parent).free):
         raise InputError(
             f"{count:,} images at {size} need {count * row_bytes / 1e9:.1f} GB, and {path.parent} "
@@ -85,7 +90,7 @@ def build(source: Source, size: Size, grey: bool, path: Path) -> Contents:
     digests: dict[int, bytes] = {}
     all_grey = True
     with path.open("w+b") as file, pillow_limits(), ui.progress_bar("Reading", count) as advance:
-        for index, result in enumerate(_decoded(source, size, grey)):
+        for index, result in enumerate(_decoded(source, size, channels)):
             if isinstance(result, Unusable):
                 skipped[index] = str(result)
                 continue
@@ -109,10 +114,10 @@ def build(source: Source, size: Size, grey: bool, path: Path) -> Contents:
     )
 
 
-def _decoded(source: Source, size: Size, grey: bool) -> Iterator[Decoded | Unusable]:
+def _decoded(source: Source, size: Size, channels: int | None) -> Iterator[Decoded | Unusable]:
     def attempt(payload: Payload | Unusable) -> Decoded | Unusable:
         try:
-            return payload if isinstance(payload, Unusable) else decode(payload, size, grey)
+            return payload if isinstance(payload, Unusable) else decode(payload, size, channels)
         except Unusable as reason:
             return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
 

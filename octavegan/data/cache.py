@@ -20,13 +20,14 @@ from filelock import FileLock
 
 from octavegan.config import Size
 from octavegan.data import arrays, locate
-from octavegan.data.build import Contents, build, typical_side, typical_size
+from octavegan.data.build import Contents, build, planes, typical_side, typical_size
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.data.source import Source
 from octavegan.errors import InputError
 from octavegan.files import replacing, write_text
 
 CACHE_VERSION = 1  # raise it when the same files would decode to other pixels
+LAYOUTS: dict[int | None, str] = {1: "-grey", 4: "-alpha"}  # by the channels asked for
 MAX_OWN_SIDE = 1024
 
 T = TypeVar("T")
@@ -44,10 +45,10 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
     assert settings.source is not None
     with _Shelf(settings.source, settings.classes, last_fingerprint) as shelf:
         size = settings.size or settings.size_for(shelf.noted("side", typical_side))
-        shared = shelf.path(f"{size}{'-grey' if settings.channels == 1 else ''}")
+        shared = shelf.path(f"{size}{LAYOUTS.get(settings.channels, '')}")
         split = Path(f"{shared}-{'labelled' if settings.classes else 'unlabelled'}")
         for stem in (shared, split):
-            if contents := _read_entry(stem, size):
+            if contents := _read_entry(stem, size, settings):
                 break
         else:
             stem = split if shelf.source.split_by_labels else shared
@@ -55,7 +56,7 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
                 contents = _build(shelf.source, size, settings, scratch, settings.source)
             write_text(Path(f"{stem}.json"), json.dumps(vars(contents)))
             shelf.evict()  # only now: the old copy may be all that a run has left
-        pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size))
+        pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size, settings))
     return _image_set(pixels, contents, settings, shelf.fingerprint)
 
 
@@ -124,12 +125,12 @@ def _prepare_in_memory(data: Any, settings: DataSettings) -> ImageSet:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pixels.rgb"
         contents = _build(source, size, settings, path, "the data")
-        pixels = np.fromfile(path, np.uint8).reshape(_shape(contents, size))
+        pixels = np.fromfile(path, np.uint8).reshape(_shape(contents, size, settings))
     return _image_set(pixels, contents, settings, "")
 
 
 def _build(source: Source, size: Size, settings: DataSettings, path: Path, name: str) -> Contents:
-    contents = build(source, size, settings.channels == 1, path)
+    contents = build(source, size, settings.channels, path)
     if not contents.names:
         skips = "".join(f"\n  {skip['path']}: {skip['reason']}" for skip in contents.skipped[:10])
         raise InputError(
@@ -146,14 +147,14 @@ def _image_set(
     return ImageSet(pixels[..., :channels], contents, fingerprint, settings)
 
 
-def _shape(contents: Contents, size: Size) -> tuple[int, int, int, int]:
-    return len(contents.names), size.height, size.width, 3
+def _shape(contents: Contents, size: Size, settings: DataSettings) -> tuple[int, int, int, int]:
+    return len(contents.names), size.height, size.width, planes(settings.channels)
 
 
-def _read_entry(stem: Path, size: Size) -> Contents | None:
+def _read_entry(stem: Path, size: Size, settings: DataSettings) -> Contents | None:
     """None unless the entry is whole; cleaning tools remove a cache's files one by one."""
     with suppress(OSError, ValueError):
         contents = Contents(**json.loads(Path(f"{stem}.json").read_text()))
-        if Path(f"{stem}.rgb").stat().st_size == np.prod(_shape(contents, size)):
+        if Path(f"{stem}.rgb").stat().st_size == np.prod(_shape(contents, size, settings)):
             return contents
     return None

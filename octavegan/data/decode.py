@@ -45,7 +45,7 @@ class Unusable(Exception):
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # uint8 [H, W, 3]
+    pixels: np.ndarray  # uint8 [H, W, 3], or 4 with transparency
     notes: list[str]  # what was done to it that the user may not expect
 
 
@@ -74,8 +74,11 @@ def upright_size(payload: Payload) -> Size:
         return Size(*(reversed(image.size) if turned else image.size))
 
 
-def decode(payload: Payload, size: Size, grey: bool = False) -> Decoded:
-    """Upright, scaled to cover `size`, centre-cropped, in sRGB, and flattened on white."""
+def decode(payload: Payload, size: Size, channels: int | None = None) -> Decoded:
+    """Upright, scaled to cover `size`, centre-cropped, in sRGB, and flattened on white.
+
+    With 1 channel the three colours are made equal, and with 4 the transparency is kept.
+    """
     notes = []
     with _opened(payload) as image:
         profile = image.info.get("icc_profile")
@@ -99,10 +102,15 @@ def decode(payload: Payload, size: Size, grey: bool = False) -> Decoded:
     if profile and not transform:
         notes.append("unusable colour profile: read as sRGB")
     result = transform.apply(colour) if transform else colour.convert("RGB")
+    if channels == 4:
+        result.putalpha(alpha or 255)
+        pixels = np.array(result)
+        pixels[pixels[..., 3] == 0, :3] = 255  # what an editor left behind there stays unseen
+        return Decoded(pixels, notes)
     if alpha and alpha.getextrema() != (255, 255):
         notes.append("transparency: flattened on white")
         result = Image.composite(result, Image.new("RGB", result.size, "white"), alpha)
-    if grey:
+    if channels == 1:
         result = result.convert("L").convert("RGB")
     return Decoded(np.asarray(result), notes)
 

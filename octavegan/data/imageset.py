@@ -29,9 +29,9 @@ class DataSettings(Settings):
 
     @field_validator("channels")
     @classmethod
-    def _grey_or_colour(cls, channels: int | None) -> int | None:
-        if channels not in (None, 1, 3):
-            raise InputError("use 1 for grey or 3 for colour")
+    def _known_layout(cls, channels: int | None) -> int | None:
+        if channels not in (None, 1, 3, 4):
+            raise InputError("use 1 for grey, 3 for colour, or 4 to keep transparency")
         return channels
 
     @model_validator(mode="after")
@@ -85,6 +85,11 @@ class ImageSet:
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[name] for name in self.contents.classes], np.int64)
 
+    @property
+    def held_out(self) -> int:
+        """So many images, the first in a View's spread, are kept out of training."""
+        return min(self.settings.holdout, len(self.pixels) // 10)
+
     def with_channels(self, channels: int) -> "ImageSet":
         """A grey set can stand in as a colour one."""
         return replace(
@@ -94,7 +99,7 @@ class ImageSet:
     def split(self) -> tuple[View, View]:
         """The pictures that training sees, and the centres of the images that it holds out."""
         order = View.of(self.pixels).spread(len(self.pixels))
-        held, kept = map(np.sort, np.split(order, [min(self.settings.holdout, len(order) // 10)]))
+        held, kept = map(np.sort, np.split(order, [self.held_out]))
         crop = self.settings.crop
         return View.of(self.pixels, kept, crop, corners=True), View.of(self.pixels, held, crop)
 
@@ -116,7 +121,7 @@ class ImageSet:
 
     def describe(self, list_skipped: bool = True) -> list[str]:
         """Lines for the user: what is used, what was changed, and what is skipped."""
-        kind = "grey" if self.channels == 1 else "colour"
+        kind = {1: "grey", 3: "colour", 4: "colour with transparency"}[self.channels]
         used, held = self.split()
         skipped = self.contents.skipped if list_skipped else []
         cropped = used.size != self.size

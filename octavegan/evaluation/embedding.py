@@ -1,4 +1,4 @@
-"""One pass of a subject through a network. The features of a set of images are cached."""
+"""One pass of a subject through a network. The features of the reals are cached."""
 
 import hashlib
 import json
@@ -16,12 +16,14 @@ from octavegan.metrics.features import Network
 from octavegan.storage import read_tensors, write_tensors
 
 
-def embed(subject: Subject, count: int, network: Network) -> tuple[Tensor, Tensor]:
+def embed(subject: Images, count: int, network: Network) -> tuple[Tensor, Tensor]:
     """Features and logits of the subject's first `count` pictures, in its own order."""
-    if not isinstance(subject, Images):
-        return _extracted(subject, 0, count, network)
     described = subject.describe()
-    identity = [described["digest"], described["preparation"], subject.size, subject.channels]
+    identity = [
+        *map(described.get, ("digest", "preparation", "split")),
+        subject.size,
+        subject.channels,
+    ]
     key = hashlib.sha256(json.dumps([identity, network.protocol()]).encode()).hexdigest()[:24]
     path = cache_root() / "features" / f"{key}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -31,7 +33,7 @@ def embed(subject: Subject, count: int, network: Network) -> tuple[Tensor, Tenso
             known = read_tensors(path, "features")[1]
         if (done := len(known.get("features", ()))) < count:
             more = dict(
-                zip(("features", "logits"), _extracted(subject, done, count, network), strict=True)
+                zip(("features", "logits"), extracted(subject, done, count, network), strict=True)
             )
             known = {
                 name: torch.cat([known[name], new]) if done else new for name, new in more.items()
@@ -47,7 +49,7 @@ def in_source_order(subject: Subject, values: Tensor) -> Tensor:
     return values[torch.from_numpy(np.argsort(subject.order[: len(values)]))]
 
 
-def _extracted(subject: Subject, start: int, end: int, network: Network) -> tuple[Tensor, Tensor]:
+def extracted(subject: Subject, start: int, end: int, network: Network) -> tuple[Tensor, Tensor]:
     batches = subject.batches(end - start, network.device, "Features", start, network.batch)
     features, logits = map(torch.cat, zip(*map(network, batches), strict=True))
     if not features.isfinite().all():

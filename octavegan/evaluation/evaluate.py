@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from octavegan.config import parse_size
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
@@ -21,7 +19,6 @@ METRICS = ("swd", "msssim", "fid", "is", "kid", "precision", "recall", "parzen")
 SPELLINGS = {"fid": "fd", "ms_ssim": "msssim", "pr": "precision", "parzen_multiscale": "parzen"}
 LEAST_SIDES = {"swd": swd.PATCH_SIDE, "msssim": msssim.MIN_SIDE}
 HIGHER_IS_BETTER = ("is", "precision", "recall", "parzen")
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 CPU_COUNT, MAX_COUNT, MAX_PARZEN_SAMPLES = 2000, 500_000, 10_000
 
 
@@ -82,12 +79,10 @@ def evaluate(
     require_range("--reals", reals, 2, MAX_COUNT)
     require_range("--parzen-samples", parzen_samples, 1, MAX_PARZEN_SAMPLES)
     require_range("--seed", seed, 0, MAX_SEED)
-    if precision not in PRECISIONS:
-        raise unknown("precision", precision, PRECISIONS)
     asked_size, network = None if size is None else parse_size(size), None
     if wanted is None or wanted & THROUGH_FEATURES:  # before any slow work
         given = Path(weights).expanduser() if weights else None
-        network = Network(features, given, chosen_device, PRECISIONS[precision])
+        network = Network(features, given, chosen_device, precision)
 
     pair = open_pair(model, data, asked_size, chosen_device, seed)
     wanted = _applicable(wanted, pair, features)

@@ -165,7 +165,7 @@ def _columns(
     def neighbour(row: int, rank: int) -> np.ndarray:
         _, image, crop, mirrored = (int(part[row, rank]) for part in found)
         if crops:
-            pixels = crops[np.array([image * len(crops) // len(reals.view) + crop])]
+            pixels = crops[np.array([image * len(crops) // len(reals.order) + crop])]
         else:
             pixels = reals.pictures(image, image + 1)
         return pixels[:, :, ::-1] if mirrored else pixels

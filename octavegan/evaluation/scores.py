@@ -8,7 +8,7 @@ import torch
 
 from octavegan import likelihood, ui
 from octavegan.data.locate import cache_root
-from octavegan.evaluation.embedding import embed, in_source_order
+from octavegan.evaluation.embedding import embed, extracted, in_source_order
 from octavegan.evaluation.subjects import Pair, Samples, Subject
 from octavegan.hardware import exact_kernels
 from octavegan.metrics import distributions, msssim, swd
@@ -78,7 +78,9 @@ class Scorer:
     def through(self, network: Network, metrics: set[str]) -> None:
         first, reals, named = self.pair.first, self.pair.reals, network.score_name
         device = self.device if self.device.type == "cuda" else "cpu"  # a Mac's GPU has no float64
-        fakes, logits = (in_source_order(first, x) for x in embed(first, self.count, network))
+        fakes, logits = (
+            in_source_order(first, x) for x in extracted(first, 0, self.count, network)
+        )
         self.protocol["features"] = details = dict[str, Any](network.protocol(), samples=self.count)
         if "is" in metrics:
             self._with_std(named("is"), *distributions.inception_score(logits, self.seed))
@@ -111,10 +113,15 @@ class Scorer:
     def parzen(self, draws: int) -> None:
         first = self.pair.first
         most = PARZEN_IMAGES.get(self.device.type, PARZEN_IMAGES["other"])
-        reals = torch.from_numpy(self.pair.reals.pictures(0, min(self.real_count, most)))
+        count, side = min(self.real_count, most), self.pair.reals
+        held_out = len(side.unseen) > 1 and side.size == side.own_size
+        reals = torch.tensor(
+            side.view[side.unseen[:count]] if held_out else side.pictures(0, count)
+        )
         images, tuning = from_pixels(reals).to(self.device), max(len(reals) // 4, 1)
         wide = int(min(PARZEN_BASE_FACTOR * draws, first.available))
         self.protocol["parzen"] = {
+            "split": "held out" if held_out else "all",
             "test_images": len(images) - tuning,
             "validation_images": tuning,
             "samples": wide,
@@ -123,7 +130,7 @@ class Scorer:
         model = first.model if isinstance(first, Samples) and first.size == first.own_size else None
         samples = (batch.to(self.device) for batch in first.unrounded(wide))
         self._parzen("parzen", [likelihood.whole_window(images, samples)], tuning)
-        if isinstance(model, PyramidSampler) and len(model.sizes) > 1:
+        if isinstance(model, PyramidSampler) and len(model.sizes) > 1 and model.channels < 4:
             windows = []
             for level, size in enumerate(model.sizes):
                 ui.say(f"Parzen windows at {size}")

@@ -21,6 +21,7 @@ from octavegan.data.view import View
 from octavegan.hardware import exact_kernels
 from octavegan.model import load
 from octavegan.ops import from_pixels
+from octavegan.pictures import flattened
 from octavegan.rng import derive_seed
 from octavegan.sampler import Sampler
 
@@ -67,11 +68,12 @@ class Subject:
 
 
 class Images(Subject):
-    def __init__(self, dataset: ImageSet, size: Size | None = None) -> None:
+    def __init__(self, dataset: ImageSet, size: Size | None = None, held_out: int = 0) -> None:
+        """The images that a model held out are no part of the subject, and are only `unseen`."""
         self.dataset, self.view = dataset, View.of(dataset.pixels, crop=dataset.settings.crop)
-        self.order = self.view.spread(len(self.view))
+        self.unseen, self.order = np.split(self.view.spread(len(self.view)), [held_out])
         self.available, self.own_size, self.channels = (
-            len(self.view),
+            len(self.order),
             self.view.size,
             dataset.channels,
         )
@@ -84,7 +86,10 @@ class Images(Subject):
         crop = self.dataset.settings.crop
         return {
             "source": self.dataset.settings.source or "images in memory",
-            "images": len(self.view),
+            "images": len(self.order),
+            "split": f"training, without {len(self.unseen)} held out"
+            if len(self.unseen)
+            else "all",
             "skipped": len(self.dataset.contents.skipped),
             "digest": self.dataset.contents.digest[:16],
             "preparation": f"sRGB, Lanczos to cover {self.dataset.size}, centre crop"
@@ -104,7 +109,7 @@ class Samples(Subject):
         labels: np.ndarray | None = None,
     ) -> None:
         self.model, self.name, self.variant, self.labels = model, name, variant, labels
-        self.available, self.own_size, self.channels = math.inf, model.size, model.channels
+        self.available, self.own_size, self.channels = math.inf, model.size, min(model.channels, 3)
         self._kept: dict[int, np.ndarray] = {}  # by block
         super().__init__(size)
 
@@ -129,11 +134,12 @@ class Samples(Subject):
             inputs = self.inputs(range(start, min(start + step, count)))
             with exact_kernels():
                 images = self.model(*(tensor.to(self.model.device) for tensor in inputs))
-            yield images
+            yield images[:, :3]
 
     def _block(self, index: int, step: int) -> np.ndarray:
         if (pixels := self._kept.get(index)) is None:
-            pixels = self.model.render(*self.inputs(range(index * step, (index + 1) * step)))
+            inputs = self.inputs(range(index * step, (index + 1) * step))
+            pixels = flattened(self.model.render(*inputs))
             if len(self._kept) * pixels.nbytes >= KEPT_BYTES:
                 self._kept.popitem()  # the newest, so that the next metric finds the first ones
             self._kept[index] = pixels
@@ -160,15 +166,18 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
     return None
 
 
-def reals_for(model: Sampler, data: object) -> ImageSet:
-    """Prepared as the model's own training images were."""
+def reals_for(model: Sampler, data: object, size: Size | None = None) -> Images:
+    """Prepared as the model's own training images were. Transparency is compared on white."""
     uncropped = model.pictures.uncropped
     settings = DataSettings(
         size=uncropped or model.size,
         crop=model.size if uncropped else None,
-        channels=model.channels,
+        channels=min(model.channels, 3),
+        # STL-10 has other images for training with labels than without.
+        classes=bool(model.classes) and isinstance(data, str | os.PathLike),
     )
-    return cache.prepare_any(data, settings)
+    dataset, (count, digest) = cache.prepare_any(data, settings), model.pictures.held_out or (0, "")
+    return Images(dataset, size, count if dataset.contents.digest.startswith(digest) else 0)
 
 
 def open_pair(
@@ -177,9 +186,9 @@ def open_pair(
     """With a `seed`, a model's classes come at random, as often as the reals have them."""
     if opened := open_model(first, device):
         model, name = opened
-        reals = reals_for(model, data)
-        labels = None if seed is None else _labels_like(reals, model)
-        pair = Pair(Samples(model, name, size, seed or 0, labels), Images(reals, size))
+        reals = reals_for(model, data, size)
+        labels = None if seed is None else _labels_like(reals.dataset, model)
+        pair = Pair(Samples(model, name, size, seed or 0, labels), reals)
     else:
         size = size or min(map(cache.own_size, (first, data)), key=math.prod)
         sets = [cache.prepare_any(each, DataSettings(size=size)) for each in (first, data)]

@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from octavegan.methods.laplacian import Laplacian
+from octavegan.methods.octave import Octave
 from octavegan.methods.progressive import Progressive
 from octavegan.methods.resnet import ResNet
 
-AnyMethod = Annotated[Progressive | Laplacian | ResNet, Field(discriminator="kind")]
+AnyMethod = Annotated[Octave | Progressive | Laplacian | ResNet, Field(discriminator="kind")]

@@ -5,7 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from pathlib import Path
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -44,9 +45,13 @@ class Setup:
     batch: int | None  # replaces the method's own
     mirror: bool
     dtype: torch.dtype  # that convolutions run in
+    weights: Path | None = None  # of a frozen network, instead of a download
+    grown: int = 0  # levels that the starting weights have already learnt
 
 
 class Method(Settings):
+    SHAPE: ClassVar[tuple[str, ...]]  # the settings that give the generator's weights their meaning
+
     ema_decay: Decay = 0.999
     ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off
     tasks: TaskSettings = TaskSettings()
@@ -61,6 +66,14 @@ class Method(Settings):
     def check_size(self, size: Size) -> None:
         """Refuses a size that cannot work, before any data is decoded."""
         self.tasks.check_size(size)
+
+    def frozen_weights(self, given: Path | None) -> Path | None:
+        """Finds or fetches any pretrained network that training needs."""
+        return None
+
+    def automatic(self, setup: Setup, device: torch.device) -> dict[str, object]:
+        """Values, by dotted name, for settings that are still None when a run begins."""
+        return {}
 
     def ema_decay_after(self, steps: int) -> float:
         # Unramped, the average of a short stage would be mostly its new layers' random start.

@@ -44,11 +44,12 @@ from octavegan.objective.losses import LossSettings
 from octavegan.ops import from_pixels
 from octavegan.optim import DampenedSGD
 from octavegan.plan import Draw, Inputs, Judge, Plan, Stage
-from octavegan.pyramids import TRAINING
+from octavegan.pyramids import SIMPLE, TRAINING, Pyramid
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
 
 PUBLISHED_LADDERS = [(8, 14, 28), (8, 16, 32, 64, 96)]
+PYRAMIDS = {"training": TRAINING, "simple": SIMPLE}
 MAX_BASE_PIXELS = 128 * 128  # the dense nets grow with the base's area
 STANDARDISING_PIXELS = 2**23  # read to estimate each channel's mean and spread
 MIN_LR = 1e-6
@@ -60,9 +61,12 @@ DenseWidth = Annotated[int, Field(ge=1, le=16384)]
 class Laplacian(Method):
     """The defaults are the paper's, for CIFAR-10 and STL-10."""
 
+    SHAPE = ("base_side", "ladder", "pyramid", "latent", "base_widths", "refiner", "width_scale")
+
     kind: Literal["laplacian"] = "laplacian"
     base_side: Side = 8  # an image no larger than this is drawn by the base nets alone
     ladder: OneOrMore[Side] | None = None  # the short sides of all levels, instead
+    pyramid: Literal["training", "simple"] = "training"
     latent: Width = 100
     base_widths: tuple[DenseWidth, DenseWidth] = (1200, 600)  # the generator's, the critic's
     refiner: Literal["small", "large"] = "small"
@@ -85,6 +89,11 @@ class Laplacian(Method):
                 f"Change it, or use --size {max(sides)}."
             )
         sizes = [Size(*(round(s * side / min(size)) for s in size)) for side in sides]
+        if self.pyramid == "simple" and any(b != _doubled(a) for a, b in pairwise(sizes)):
+            raise InputError(
+                f"The simple pyramid needs doublings, and the ladder is {list(sides)}. "
+                "Use a --size such as 32, or --set method.pyramid=training."
+            )
         if math.prod(sizes[0]) > MAX_BASE_PIXELS:
             raise InputError(
                 f"Dense nets draw at most {MAX_BASE_PIXELS:,} pixels, as at 128x128, and "
@@ -98,11 +107,15 @@ class Laplacian(Method):
 
     def sampler(self, pictures: Pictures) -> LaplacianSampler:
         generators = [generator for generator, _ in self._nets(pictures)]
-        return LaplacianSampler(generators, self.sizes(pictures.size), pictures)
+        return LaplacianSampler(
+            generators, self.sizes(pictures.size), PYRAMIDS[self.pyramid], pictures
+        )
 
     def plan(self, setup: Setup) -> Plan:
         sizes, pairs = self.sizes(setup.pictures.size), self._nets(setup.pictures)
-        sampler = LaplacianSampler([twin(g) for g, _ in pairs], sizes, setup.pictures)
+        sampler = LaplacianSampler(
+            [twin(g) for g, _ in pairs], sizes, PYRAMIDS[self.pyramid], setup.pictures
+        )
         some = setup.images.spread(max(STANDARDISING_PIXELS // math.prod(sizes[-1]), 16))
         sampler.standardiser.fit(from_pixels(torch.from_numpy(setup.images[some])))
         nets, stages = nn.ModuleDict({"standardiser": sampler.standardiser}), []
@@ -110,7 +123,7 @@ class Laplacian(Method):
             heads = self.heads(partial(Linear, critic.score.in_features))
             nets[str(sizes[level])] = nn.ModuleDict({"g": generator, "d": critic, "tasks": heads})
             players = LevelPlayers(
-                generator, critic, sampler.standardiser, sizes, level, setup.dtype
+                generator, critic, sampler.standardiser, sampler.pyramid, sizes, level, setup.dtype
             )
             stages.append(self._stage(players, heads, sampler, setup))
         return Plan(nets=nets, sampler=sampler, stages=stages)
@@ -136,7 +149,7 @@ class Laplacian(Method):
         average = replace(players, generator=cast(Generator, sampler.generators[level]))
         # The trainer does the halvings at the top of the ladder, once per image.
         shrink = 1
-        while len(sizes) > level + 1 and sizes[-1] == tuple(2 * side for side in sizes[-2]):
+        while len(sizes) > level + 1 and sizes[-1] == _doubled(sizes[-2]):
             sizes, shrink = sizes[:-1], 2 * shrink
         game = Game(
             players=replace(players, sizes=sizes),
@@ -144,8 +157,7 @@ class Laplacian(Method):
             batch=batch,
             generator_batch=2 * batch,
             mirror=setup.mirror,
-            tasks=self.tasks.at(sizes[level]),
-            heads=heads,
+            quiz=self.tasks.quiz(sizes[level], heads),
         )
 
         def show(progress: float) -> None:
@@ -157,7 +169,7 @@ class Laplacian(Method):
             name=str(sizes[level]),
             length=self.epochs * len(setup.images),
             groups=groups(
-                [*players.critic.parameters(), *game.head_parameters()],
+                [*players.critic.parameters(), *game.quiz.parameters()],
                 list(players.generator.parameters()),
                 list(average.generator.parameters()),
                 DampenedSGD,
@@ -188,6 +200,10 @@ class Laplacian(Method):
         }
 
 
+def _doubled(size: Size) -> Size:
+    return Size(2 * size.width, 2 * size.height)
+
+
 def _even_ladder(base: int, top: int) -> Sequence[int]:
     """A published ladder, or else the fewest equal steps of at most a doubling."""
     for ladder in PUBLISHED_LADDERS:
@@ -206,6 +222,7 @@ class LevelPlayers:
     generator: Generator
     critic: Discriminator
     standardiser: Standardiser
+    pyramid: Pyramid
     sizes: Sequence[Size]  # from the base up to the size that the reals arrive in
     level: int
     dtype: torch.dtype
@@ -222,7 +239,7 @@ class LevelPlayers:
     def generate(self, inputs: Inputs) -> Tensor:
         upsampled = None
         if self.level:
-            upsampled = TRAINING.up(self._at(self.level - 1, inputs), self.sizes[self.level])
+            upsampled = self.pyramid.up(self._at(self.level - 1, inputs), self.sizes[self.level])
         noise = 2 * inputs.draws["noise"] - 1
         return self.generator(noise, upsampled, inputs.labels, inputs.draws, self.dtype)
 
@@ -246,7 +263,7 @@ class LevelPlayers:
 
     def _at(self, level: int, inputs: Inputs) -> Tensor:
         images = from_pixels(inputs.pixels, self.dtype)
-        return self.standardiser(TRAINING.gaussian(images, self.sizes[level:])[0])
+        return self.standardiser(self.pyramid.gaussian(images, self.sizes[level:])[0])
 
 
 def _uniform(count: int, shapes: dict[str, tuple[int, ...]]) -> dict[str, Draw]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from octavegan.config import Size
 from octavegan.nets.laplacian import Generator, Standardiser
-from octavegan.pyramids import TRAINING
+from octavegan.pyramids import Pyramid
 from octavegan.sampler import Level, Pictures, PyramidSampler
 
 
@@ -16,11 +16,16 @@ class LaplacianSampler(PyramidSampler):
     """Its noise is the base's z, then one plane per level. Untrained levels only enlarge."""
 
     def __init__(
-        self, generators: Sequence[Generator], sizes: Sequence[Size], pictures: Pictures
+        self,
+        generators: Sequence[Generator],
+        sizes: Sequence[Size],
+        pyramid: Pyramid,
+        pictures: Pictures,
     ) -> None:
         super().__init__(pictures, sizes, [generator.noise for generator in generators])
         self.generators = nn.ModuleList(generators).requires_grad_(False)
         self.standardiser = Standardiser(pictures.channels)
+        self.pyramid = pyramid
         self.trained = 1  # levels
 
     def get_extra_state(self) -> Tensor:
@@ -30,7 +35,7 @@ class LaplacianSampler(PyramidSampler):
         self.trained = int(state)
 
     def draw_level(self, level: int, coarse: Tensor | None, noise: Tensor, labels: Tensor) -> Level:
-        upsampled = None if coarse is None else TRAINING.up(coarse, self.sizes[level])
+        upsampled = None if coarse is None else self.pyramid.up(coarse, self.sizes[level])
         if upsampled is not None and level >= self.trained:
             return Level(upsampled, upsampled)
         standard = None if upsampled is None else self.standardiser(upsampled)

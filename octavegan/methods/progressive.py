@@ -28,6 +28,8 @@ T = TypeVar("T")
 class Progressive(Method):
     """The defaults are the paper's, for 1024 px."""
 
+    SHAPE = ("latent", "base_width", "max_width")
+
     kind: Literal["progressive"] = "progressive"
     latent: Width = 512
     base_width: PositiveInt = 8192  # a layer at r px has min(2·base_width/r, max_width) channels
@@ -78,12 +80,11 @@ class Progressive(Method):
                 batch=batch,
                 mirror=setup.mirror,
                 simultaneous=self.simultaneous,
-                tasks=self.tasks.at(size),
-                heads=heads,
+                quiz=self.tasks.quiz(size, heads),
                 noise=noise,
             )
-            stages.append(self._stage(players, game, sampler))
-        return Plan(nets=nets, sampler=sampler, stages=stages)
+            stages.append(self._stage(players, game, sampler, setup.grown))
+        return Plan(nets=nets, sampler=sampler, stages=stages[min(setup.grown, len(stages) - 1) :])
 
     def _net(self, net: type[T], vector: int, pictures: Pictures) -> T:
         sizes = doublings(pictures.size)
@@ -99,10 +100,12 @@ class Progressive(Method):
             )
         return group
 
-    def _stage(self, players: "LevelPlayers", game: Game, sampler: "ProgressiveSampler") -> Stage:
+    def _stage(
+        self, players: "LevelPlayers", game: Game, sampler: "ProgressiveSampler", grown: int
+    ) -> Stage:
         """A level's fade and its stable spell share one stage, and so one compilation."""
         level, last = players.level, len(players.generator.blocks) - 1
-        fade = self.phase_images if level else 0
+        fade = self.phase_images if level >= max(grown, 1) else 0
         begins = max(2 * level - 1, 0) * self.phase_images
         length = fade + self.phase_images
         if level == last:
@@ -123,7 +126,7 @@ class Progressive(Method):
             name=str(Size(sampler.size.width // shrink, sampler.size.height // shrink)),
             length=length,
             groups=groups(
-                players.critic.parameters_at(level) + game.head_parameters(),
+                players.critic.parameters_at(level) + game.quiz.parameters(),
                 players.generator.parameters_at(level),
                 sampler.generator.parameters_at(level),
                 partial(Adam, betas=self.betas),
@@ -198,7 +201,17 @@ class ProgressiveSampler(Sampler):
         self.grow_to(int(state[0]), float(state[1]))
 
     def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
-        images = self.generator(noise, labels, self.level, self.alpha, noise.dtype)
+        return self._from(self._start(noise, labels))
+
+    def truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
+        # Shortening z would do nothing, since the generator normalises it.
+        return self._from(self.toward_typical(self._start, noise, labels, truncation))
+
+    def _start(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.generator.start(noise, labels, noise.dtype)
+
+    def _from(self, start: Tensor) -> Tensor:
+        images = self.generator.grow(start, self.level, self.alpha)
         return F.interpolate(images, (self.size.height, self.size.width), mode="nearest")
 
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:

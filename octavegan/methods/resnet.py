@@ -36,6 +36,8 @@ MAX_WIDTH = 1024
 
 
 class ResNet(Method):
+    SHAPE = ("latent", "width_scale")
+
     kind: Literal["resnet"] = "resnet"
     latent: Width = 128
     width_scale: WidthScale = 1.0
@@ -64,14 +66,13 @@ class ResNet(Method):
             batch=batch,
             mirror=setup.mirror,
             critic_steps=self.critic_steps,
-            tasks=self.tasks.at(pictures.size),
-            heads=heads,
+            quiz=self.tasks.quiz(pictures.size, heads),
         )
         stage = Stage(
             name=str(pictures.size),
             length=self.iterations * self.critic_steps * batch,
             groups=groups(
-                [*critic.parameters(), *game.head_parameters()],
+                [*critic.parameters(), *game.quiz.parameters()],
                 list(generator.parameters()),
                 list(sampler.parameters()),
                 partial(Adam, betas=self.betas),

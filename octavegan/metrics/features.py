@@ -1,26 +1,25 @@
 """The pretrained networks that pictures are compared through."""
 
 import io
-import pickle
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from octavegan import pretrained
-from octavegan.errors import InputError, is_out_of_memory, unknown
-from octavegan.hardware import place
+from octavegan.errors import unknown
+from octavegan.hardware import exact_kernels, place
 from octavegan.nets import dinov2
 
 STANDARD = "inception"
+PRECISIONS = ("fp32", "tf32", "bf16")  # PyTorch's own default on CUDA is tf32
 
 Extractor = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From uint8 [N, 3, H, W] to features [N, D] and class logits [N, K], where K may be 0."""
@@ -36,24 +35,24 @@ def _folded(net: nn.Module, device: torch.device) -> nn.Module:
     return net
 
 
-def _standard_inception(path: Path, device: torch.device) -> Extractor:
+def _standard_inception(device: torch.device, weights: dict[str, Tensor]) -> Extractor:
     from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
     # torch-fidelity would run any code in the file, so it gets a copy that holds only tensors.
     tensors = io.BytesIO()
-    torch.save(torch.load(path, "cpu", weights_only=True), tensors)
+    torch.save(weights, tensors)
     tensors.seek(0)
     with torch.random.fork_rng(devices=[]):
         net = FeatureExtractorInceptionV3(STANDARD, ["2048", "logits_unbiased"], tensors)
     return _folded(net, device)
 
 
-def _torchvision_inception(path: Path, device: torch.device) -> Extractor:
+def _torchvision_inception(device: torch.device, weights: dict[str, Tensor]) -> Extractor:
     from torchvision.models import Inception3
 
     with torch.device("meta"):
         net = Inception3(aux_logits=False, init_weights=False)
-    net.load_state_dict(load_file(path), assign=True)
+    net.load_state_dict(weights, assign=True)
     _folded(net, device)
     classify, net.fc = net.fc, nn.Identity()
 
@@ -64,8 +63,8 @@ def _torchvision_inception(path: Path, device: torch.device) -> Extractor:
     return extract
 
 
-def _dinov2(path: Path, device: torch.device) -> Extractor:
-    net = dinov2.dinov2(load_file(path), 16, 16).to(device)
+def _dinov2(device: torch.device, weights: dict[str, Tensor]) -> Extractor:
+    net = dinov2.dinov2(weights, 16, 16).to(device)
     mean, std = (torch.tensor(v, device=device)[:, None, None] for v in (dinov2.MEAN, dinov2.STD))
 
     def extract(pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,7 +76,7 @@ def _dinov2(path: Path, device: torch.device) -> Extractor:
 
 
 class Kind(NamedTuple):
-    build: Callable[[Path, torch.device], Extractor]
+    build: Callable[[torch.device, dict[str, Tensor]], Extractor]
     repository: str | None  # on the Hugging Face hub
     sha256: str
     resize: str
@@ -120,10 +119,12 @@ class Network:
     name: str
     given: Path | None
     device: torch.device
-    dtype: torch.dtype = torch.float32
+    precision: str = "fp32"
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.name)
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
         others = " or ".join(name for name in KINDS if name != self.name)
         remedy = (
             "Give a copy with --weights PATH, or choose another network with "
@@ -147,14 +148,11 @@ class Network:
         return f"{metric}_{self.name.replace('-', '_')}{'' if known else '_custom'}"
 
     def protocol(self) -> dict[str, str]:
-        precision = str(self.dtype).removeprefix("torch.")
-        if self.dtype == torch.float32 and self.device.type == "cuda":
-            precision += " with PyTorch's TF32 convolutions"
         return {
             "network": self.name,
             "weights_sha256": self.sha256,
             "resize": self.kind.resize,
-            "precision": precision,
+            "precision": self.precision,
         }
 
     @torch.no_grad()
@@ -162,18 +160,13 @@ class Network:
         """Features and logits of uint8 [N, H, W, C], in fp32 on the CPU."""
         images = pixels.to(self.device).permute(0, 3, 1, 2).expand(-1, 3, -1, -1)
         extract = self._extract
-        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+        with (
+            exact_kernels() if self.precision == "fp32" else nullcontext(),
+            torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"),
+        ):
             features, logits = extract(images)
         return features.float().cpu(), logits.float().cpu()
 
     @cached_property
     def _extract(self) -> Extractor:
-        try:
-            return self.kind.build(self.path, self.device)
-        except (SafetensorError, pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
-            if is_out_of_memory(error):
-                raise
-            raise InputError(
-                f"{self.path} does not hold the weights of {self.name}, or is cut short. "
-                "Fetch it again, or check --features."
-            ) from None
+        return pretrained.built(partial(self.kind.build, self.device), self.path, self.name)

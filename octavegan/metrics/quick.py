@@ -10,9 +10,11 @@ from torch import Tensor
 
 from octavegan.config import Size
 from octavegan.metrics import swd
-from octavegan.pyramids import GAUSSIAN
+from octavegan.ops import from_pixels
+from octavegan.pyramids import GAUSSIAN, halvings
 
 PATCHES, DIRECTIONS, THUMBNAIL_SIDE = 24, 96, 8
+FEW_IMAGES = 50
 
 
 class Sketch(NamedTuple):
@@ -24,10 +26,10 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, batches: Iterable[Tensor], size: Size) -> "Sketch":
         """`batches` are uint8 [N, H, W, C]."""
-        sizes, rows = swd.ladder(size, THUMBNAIL_SIDE), []
+        sizes, rows = halvings(size, THUMBNAIL_SIDE), []
         randoms = [np.random.default_rng(min(size)) for size in sizes[1:]]
         for pixels in batches:
-            low, *bands = GAUSSIAN.laplacian(pixels.permute(0, 3, 1, 2) - 127.5, sizes)
+            low, *bands = GAUSSIAN.laplacian(127.5 * from_pixels(pixels), sizes)
             patches = map(_patches, bands, randoms)
             rows.append([F.adaptive_avg_pool2d(low.cpu(), THUMBNAIL_SIDE).flatten(2), *patches])
         thumbnails, *bands = map(torch.cat, zip(*rows, strict=True))
@@ -42,9 +44,15 @@ class Sketch(NamedTuple):
         return 1000 * float(np.mean([layout, *map(_distance, self.patches, reals.patches)]))
 
     def variety(self, reals: "Sketch", count: int) -> float:
-        """How far the first `count` lie from their nearest fellows, where reals give 1."""
-        usual = _spacing(reals.thumbnails[:count])
-        return _spacing(self.thumbnails[:count]) / usual if usual > 1 else 1.0
+        """How far samples lie from their nearest fellows, where the first `count` reals give 1.
+
+        A handful of images may well be drawn exactly, and twice, so their mean distance serves.
+        """
+        if count < FEW_IMAGES:
+            found, usual = (sketch.thumbnails.std(0).mean().item() for sketch in (self, reals))
+        else:
+            found, usual = (_spacing(sketch.thumbnails[:count]) for sketch in (self, reals))
+        return found / usual if usual > 0.5 else 1.0  # the images themselves may be all alike
 
 
 def _patches(band: Tensor, random: np.random.Generator) -> Tensor:
@@ -57,7 +65,5 @@ def _distance(fakes: Tensor, reals: Tensor) -> float:
 
 
 def _spacing(thumbnails: Tensor) -> float:
-    if len(thumbnails) < 2:
-        return 0.0
     vectors = thumbnails.flatten(1).double()
     return torch.cdist(vectors, vectors).fill_diagonal_(torch.inf).min(1).values.mean().item()

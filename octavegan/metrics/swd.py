@@ -10,19 +10,12 @@ from torch import Tensor
 
 from octavegan.config import Size
 from octavegan.parallel import in_parallel
-from octavegan.pyramids import GAUSSIAN
+from octavegan.pyramids import GAUSSIAN, halvings
 
 IMAGES, PATCHES, PATCH_SIDE, DIRECTIONS = 16_384, 128, 7, 512
 MIN_LEVEL_SIDE = 16
 SPOOL_BYTES = 2**26  # of one level's patches stay in memory; more go to a scratch file
 PROJECTED = 2**26  # values sorted at once
-
-
-def ladder(size: Size, least: int = MIN_LEVEL_SIDE) -> list[Size]:
-    sizes = [size]
-    while min(half := Size(*((side + 1) // 2 for side in sizes[0]))) >= least:
-        sizes.insert(0, half)
-    return sizes
 
 
 def random_patches(images: Tensor, count: int, side: int, random: np.random.Generator) -> Tensor:
@@ -72,7 +65,7 @@ class PatchSet:
 
     def __init__(self, batches: Iterable[Tensor], size: Size, seed: int, scratch: Path) -> None:
         """`batches` are uint8 [N, H, W, C]."""
-        self.sizes = ladder(size)
+        self.sizes = halvings(size, MIN_LEVEL_SIDE)
         self.files = [SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) for _ in self.sizes]  # noqa: SIM115
         randoms = [np.random.default_rng([seed, min(size)]) for size in self.sizes]
         for pixels in batches:

@@ -1,10 +1,11 @@
 """DINOv2-small (Oquab et al., 2023): timm's vision transformer, with the authors' own weights."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 REPOSITORY = "facebook/dinov2-small"
 PATCH = 14
@@ -22,8 +23,8 @@ RENAMED = {  # from the repository's names to timm's
 }
 
 
-def dinov2(weights: Mapping[str, Tensor], rows: int, columns: int) -> nn.Module:
-    """Frozen, for pictures of so many patches."""
+def dinov2(weights: Mapping[str, Tensor], rows: int, columns: int) -> Any:
+    """timm's VisionTransformer, frozen, for pictures of so many patches."""
     from timm.models.vision_transformer import vit_small_patch14_dinov2
 
     state = {}

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from octavegan.ops import at_least_fp32
+from octavegan.ops import at_least_fp32, one_hot
 
 HE_GAIN = math.sqrt(2)
 
@@ -68,8 +68,10 @@ class Dense(Equalised):
 
 
 class Conv(Equalised):
-    def __init__(self, inputs: int, outputs: int, side: int = 3, gain: float = HE_GAIN) -> None:
-        super().__init__((outputs, inputs, side, side), gain, inputs * side**2, outputs)
+    def __init__(
+        self, inputs: int, outputs: int, side: int = 3, gain: float = HE_GAIN, bias: bool = True
+    ) -> None:
+        super().__init__((outputs, inputs, side, side), gain, inputs * side**2, outputs * bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x, *self.operands(x), padding=self.weight.shape[-1] // 2)
@@ -81,14 +83,35 @@ class UpConv(Equalised):
     The weight is stored the way that operation reads it: [inputs, outputs, 3, 3], flipped.
     """
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__((inputs, outputs, 3, 3), HE_GAIN, fan_in=9 * inputs, biases=outputs)
+    def __init__(self, inputs: int, outputs: int, gain: float = HE_GAIN, bias: bool = True) -> None:
+        super().__init__((inputs, outputs, 3, 3), gain, fan_in=9 * inputs, biases=outputs * bias)
 
     def kernel(self) -> Tensor:
         return fold_2x2(super().kernel())
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv_transpose2d(x, *self.operands(x), stride=2, padding=1)
+
+
+class DownConv(Conv):
+    """A 3×3 convolution then 2×2 average pooling, as one strided convolution, likewise."""
+
+    def kernel(self) -> Tensor:
+        return fold_2x2(super().kernel()) / 4
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, *self.operands(x), stride=2, padding=1)
+
+
+class ClassVectors(nn.Module):
+    """One learnt vector per class. A product picks it, so that its gradient needs no scatter."""
+
+    def __init__(self, classes: int, length: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(classes, length))
+
+    def forward(self, labels: Tensor) -> Tensor:
+        return one_hot(labels, len(self.weight)).to(self.weight.dtype) @ self.weight
 
 
 class ConvWithScalar(Conv):

@@ -15,8 +15,6 @@ class Linear(nn.Linear):
 
 
 class Conv(nn.Conv2d):
-    bias: nn.Parameter
-
     def __init__(
         self,
         inputs: int,
@@ -26,11 +24,16 @@ class Conv(nn.Conv2d):
         stride: int = 1,
         groups: int = 1,
         padded: bool = True,
+        bias: bool = True,
     ) -> None:
-        super().__init__(inputs, outputs, side, stride, side // 2 if padded else 0, groups=groups)
+        padding = side // 2 if padded else 0
+        super().__init__(inputs, outputs, side, stride, padding, groups=groups, bias=bias)
+
+    def bias_for(self, x: Tensor) -> Tensor | None:
+        return None if self.bias is None else self.bias.to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._conv_forward(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        return self._conv_forward(x, self.weight.to(x.dtype), self.bias_for(x))
 
 
 class UpConv(Conv):
@@ -38,7 +41,7 @@ class UpConv(Conv):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = fold_2x2(self.weight.flip(2, 3).transpose(0, 1))
-        return F.conv_transpose2d(x, kernel.to(x.dtype), self.bias.to(x.dtype), 2, 1)
+        return F.conv_transpose2d(x, kernel.to(x.dtype), self.bias_for(x), 2, 1)
 
 
 class DownConv(Conv):
@@ -46,7 +49,7 @@ class DownConv(Conv):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = fold_2x2(self.weight) / 4
-        return F.conv2d(x, kernel.to(x.dtype), self.bias.to(x.dtype), 2, 1)
+        return F.conv2d(x, kernel.to(x.dtype), self.bias_for(x), 2, 1)
 
 
 def dropout(x: Tensor, coins: Tensor | None) -> Tensor:

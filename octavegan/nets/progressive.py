@@ -75,12 +75,17 @@ class Generator(Growing):
     def forward(
         self, z: Tensor, labels: Tensor, level: int, alpha: Tensor | float, dtype: torch.dtype
     ) -> Tensor:
-        x = pixel_norm(with_label(z, labels, self.classes)).to(dtype)
-        for block in self.blocks[:level]:
+        return self.grow(self.start(z, labels, dtype), level, alpha)
+
+    def start(self, z: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.blocks[0](pixel_norm(with_label(z, labels, self.classes)).to(dtype))
+
+    def grow(self, x: Tensor, level: int, alpha: Tensor | float) -> Tensor:
+        if level == 0:
+            return at_least_fp32(self.rgb[0](x))
+        for block in self.blocks[1:level]:
             x = block(x)
         new = at_least_fp32(self.rgb[level](self.blocks[level](x)))
-        if level == 0:
-            return new
         return blend(double_size(at_least_fp32(self.rgb[level - 1](x))), new, alpha)
 
 

@@ -1,17 +1,18 @@
 """One generator against one critic: their losses, arranged as phases."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from octavegan.objective.augment import mirrored
 from octavegan.objective.losses import AdaptiveNoise, LossSettings
 from octavegan.objective.penalties import gradient_penalty
-from octavegan.objective.tasks import Task, answers_for
+from octavegan.objective.tasks import CRITIC, GENERATOR, Quiz
 from octavegan.plan import Draw, Inputs, Phase, Update
 
 
@@ -59,19 +60,14 @@ class Game:
     # With this many fakes in G's update, every fake is conditioned on an image of its own.
     # Without, fakes borrow the reals' labels, and so their frequencies.
     generator_batch: int | None = None
-    tasks: Sequence[Task] = ()
-    heads: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # features to answers, by task
+    quiz: Quiz
     noise: AdaptiveNoise | None = None
 
     def phases(self) -> list[Phase]:
         return [self._phase(both=False)] * (self.critic_steps - 1) + [self._phase(both=True)]
 
-    def head_parameters(self) -> list[Tensor]:
-        """These belong in the critic's group."""
-        return [p for task in self.tasks for p in self.heads[task.name].parameters()]
-
     def _phase(self, both: bool) -> Phase:
-        batch, tasks, at_once = self.batch, len(self.tasks), both and self.simultaneous
+        batch, tasks, at_once = self.batch, len(self.quiz.tasks), both and self.simultaneous
         passes = {"d": (batch, 2 + tasks + tasks * at_once)}  # fakes, and batches for the critic
         if both and not at_once:
             passes["g"] = (self.generator_batch or batch, 1 + tasks)
@@ -88,16 +84,12 @@ class Game:
             draws["mirror"] = Draw("uniform", (batch + extras,))
         if self.loss.kind == "wgan-gp":
             draws["mix"] = Draw("uniform", (batch,))
-        if self.tasks:
-            draws["answers"] = Draw("uniform", ())
+        draws |= self.quiz.draws()
         return Phase(run=partial(self._play, both=both), reals=batch, extras=extras, draws=draws)
 
     def _play(self, inputs: Inputs, both: bool) -> Iterator[Update]:
         if self.mirror:
-            flipped = inputs.draws["mirror"][:, None, None, None] < 0.5
-            inputs = inputs._replace(
-                pixels=torch.where(flipped, inputs.pixels.flip(2), inputs.pixels)
-            )
+            inputs = inputs._replace(pixels=mirrored(inputs.pixels, inputs.draws["mirror"]))
         real_rows = d_rows = g_rows = slice(self.batch)
         if self.generator_batch:
             d_rows, g_rows = slice(self.batch, 2 * self.batch), slice(2 * self.batch, None)
@@ -130,11 +122,7 @@ class Game:
         return _Shown(self.players.generate(source), source.labels)
 
     def _posed(self, shown: _Shown, inputs: Inputs) -> list[_Shown]:
-        """One transformed copy of the batch per task."""
-        return [
-            _Shown(task.transform(shown.images, _answers(task, shown.labels, inputs)), shown.labels)
-            for task in self.tasks
-        ]
+        return [_Shown(images, shown.labels) for images in self.quiz.posed(shown.images, inputs)]
 
     def _judge(self, batches: Sequence[_Shown], source: Inputs) -> list[_Verdict]:
         images, labels = (torch.cat(list(tensors)) for tensors in zip(*batches, strict=True))
@@ -148,20 +136,20 @@ class Game:
         real, *posed = of_reals
         loss = self.loss.for_critic(real.scores, fake.scores)
         loss = self._with_classes(self._with_classes(loss, real), fake)
-        loss, stats = self._with_tasks(loss, posed, inputs, net=0)
+        tasks, stats = self.quiz.marked([verdict.features for verdict in posed], inputs, CRITIC)
         stats |= {"score/real": real.scores.mean(), "score/fake": fake.scores.mean()}
         if self.noise:
             self.noise.observe(fake.scores)
             stats["noise"] = self.noise.strength()
-        return loss, stats
+        return loss + tasks, stats
 
     def _generator_loss(
         self, of_fakes: Sequence[_Verdict], inputs: Inputs
     ) -> tuple[Tensor, dict[str, Tensor]]:
         fake, *posed = of_fakes
         loss = self._with_classes(self.loss.for_generator(fake.scores), fake)
-        loss, stats = self._with_tasks(loss, posed, inputs, net=1)
-        return loss, {f"{name}_of_fakes": value for name, value in stats.items()}
+        tasks, stats = self.quiz.marked([verdict.features for verdict in posed], inputs, GENERATOR)
+        return loss + tasks, stats
 
     def _penalty(self, reals: _Shown, fakes: _Shown, source: Inputs, mix: Tensor) -> Tensor:
         def score(images: Tensor) -> Tensor:
@@ -173,22 +161,6 @@ class Game:
         if not verdict.class_logits.shape[1]:
             return loss
         return loss + self.loss.class_weight * F.cross_entropy(verdict.class_logits, verdict.labels)
-
-    def _with_tasks(
-        self, loss: Tensor, posed: Sequence[_Verdict], inputs: Inputs, net: int
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """`net` is 0 for the critic's loss and 1 for the generator's. Also gives the accuracies."""
-        stats = {}
-        for task, verdict in zip(self.tasks, posed, strict=True):
-            logits = self.heads[task.name](verdict.features)
-            answers = _answers(task, verdict.labels, inputs)
-            loss = loss + task.weights[net] * F.cross_entropy(logits, answers)
-            stats[f"accuracy/{task.name}"] = (logits.argmax(1) == answers).float().mean()
-        return loss, stats
-
-
-def _answers(task: Task, labels: Tensor, inputs: Inputs) -> Tensor:
-    return answers_for(task.classes, len(labels), inputs.draws["answers"])
 
 
 def _narrowed(inputs: Inputs, rows: slice, net: str) -> Inputs:

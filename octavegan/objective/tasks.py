@@ -2,17 +2,21 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 import torch
+import torch.nn.functional as F
 from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from octavegan.config import Settings, Size
 from octavegan.errors import InputError
+from octavegan.plan import Draw, Inputs
 
 MIN_PATCH_SIDE = 4
+CRITIC, GENERATOR = 0, 1  # places in a task's weights
 
 
 class Task(Protocol):
@@ -106,6 +110,42 @@ class Position:
         return (1 - (sources[:, :, None] - pixels).abs()).clamp(min=0)
 
 
+@dataclass(frozen=True)
+class Quiz:
+    """A stage's tasks, with the heads that read their answers from a critic's features."""
+
+    tasks: Sequence[Task]
+    heads: nn.ModuleDict
+
+    def parameters(self) -> list[Tensor]:
+        """These belong in the critic's group."""
+        return [p for task in self.tasks for p in self.heads[task.name].parameters()]
+
+    def draws(self) -> dict[str, Draw]:
+        return {"answers": Draw("uniform", ())} if self.tasks else {}
+
+    def posed(self, images: Tensor, inputs: Inputs) -> list[Tensor]:
+        """One transformed copy of the batch per task."""
+        return [task.transform(images, _answers(task, images, inputs)) for task in self.tasks]
+
+    def marked(
+        self, features: Sequence[Tensor], inputs: Inputs, net: int
+    ) -> tuple[Tensor | float, dict[str, Tensor]]:
+        """The loss of the CRITIC or the GENERATOR on those copies, and the accuracies."""
+        loss: Tensor | float = 0.0
+        stats = {}
+        for task, seen in zip(self.tasks, features, strict=True):
+            logits, answers = self.heads[task.name](seen), _answers(task, seen, inputs)
+            loss = loss + task.weights[net] * F.cross_entropy(logits, answers)
+            name = f"accuracy/{task.name}{'_of_fakes' if net == GENERATOR else ''}"
+            stats[name] = (logits.argmax(1) == answers).float().mean()
+        return loss, stats
+
+
+def _answers(task: Task, batch: Tensor, inputs: Inputs) -> Tensor:
+    return answers_for(task.classes, len(batch), inputs.draws["answers"])
+
+
 def _parse_grid(value: object) -> object:
     if not isinstance(value, str | int):
         return value
@@ -139,9 +179,9 @@ class TaskSettings(Settings):
         position = Position(self.position_weights, self.grid, self.overlap)
         return [rotation] * self.rotation + [position] * self.position
 
-    def at(self, size: Size) -> list[Task]:
+    def quiz(self, size: Size, heads: nn.ModuleDict) -> Quiz:
         """The tasks for one stage. The first stages of a ladder may be too small for some."""
-        return [task for task in self.chosen() if not task.obstacle(size)]
+        return Quiz([task for task in self.chosen() if not task.obstacle(size)], heads)
 
     def check_size(self, size: Size) -> None:
         for task in self.chosen():

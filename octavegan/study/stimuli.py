@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from octavegan.errors import InputError
-from octavegan.evaluation.subjects import Images, Samples, open_model, reals_for
+from octavegan.evaluation.subjects import Samples, open_model, reals_for
 from octavegan.files import printable
 from octavegan.pictures import to_image
 from octavegan.sampler import Sampler
@@ -32,7 +32,7 @@ class Stimuli:
     def of(cls, models: Sequence[object], data: object, device: torch.device) -> Self:
         named = _named_models(models, device)
         first = next(iter(named.values()))
-        reals = Images(reals_for(first, data))
+        reals = reals_for(first, data)
         if reals.available < FEWEST_REALS:
             raise InputError(f"A study needs at least {FEWEST_REALS} real images. Give more.")
         examples = min(EXAMPLES, int(reals.available) // 4)

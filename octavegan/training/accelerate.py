@@ -2,48 +2,78 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 
 from octavegan import ui
-from octavegan.plan import Phase
+from octavegan.errors import first_line
+from octavegan.training.background import Compiler, Order
+from octavegan.training.program import Program
 from octavegan.training.settings import Mode
 from octavegan.training.step import Step
 
-# Reckoning on a minute to compile, which saves half of a GPU's step and a fifth of a CPU's.
-WORTH_COMPILING_SECONDS = {"cuda": 180.0, "cpu": 600.0}
+# A stage must outlast its compiling by enough to gain from it. A CPU gains less, and has to wait.
+WORTH_COMPILING_SECONDS = {"cuda": 120.0, "cpu": 1800.0}
 # A CPU step is never timed for this choice. Compiled code rounds differently, so a choice
 # that hung on the clock would break exact resume. This is the step of a narrow net.
 NOMINAL_CPU_STEP_SECONDS = 0.03
 WARM_UP_CALLS = 3
 
+Runner = Callable[[], None]
+
 
 class Accelerator:
     """Lives for one run, so that a route that failed is not tried again at every stage."""
 
-    def __init__(self, mode: Mode, device: torch.device) -> None:
-        self.mode, self.device = mode, device
+    def __init__(self, mode: Mode, device: torch.device, compiler: Compiler | None = None) -> None:
+        """With a `compiler`, a stage trains in the next mode down until it has been compiled."""
+        self.mode, self.device, self.compiler = mode, device, compiler
         self.can_capture = device.type == "cuda" and mode != "eager"
         self.can_compile = device.type in WORTH_COMPILING_SECONDS and mode in ("auto", "compiled")
+        self.order: Order | None = None
+        self.is_compiled = False
+
+    @property
+    def name(self) -> str:
+        routes = {"compiled": self.is_compiled, "CUDA graph": self.can_capture}
+        return ", ".join(route for route, taken in routes.items() if taken) or "eager"
 
     def __call__(self, step: Step, stage_seconds: Callable[[float], float]) -> str:
         """Speeds `step` up and returns the name of its mode.
 
         `stage_seconds` gives the stage's duration from the duration of one step.
         """
-        eager = dict(step.runners)
-        compiles = self.can_compile and self.mode == "compiled"
-        if not compiles:
+        self.close()
+        self.eager, self.is_compiled = dict(step.runners), False
+        if not (self.can_compile and self.mode == "compiled"):
             self._capture(step)
-            compiles = self.can_compile and self._repays(step, stage_seconds)
-        if compiles:
-            step.runners.update(eager)  # frees any graphs
-            self._compile(step)
-            self._capture(step)
-        routes = {"compiled": compiles and self.can_compile, "CUDA graph": self.can_capture}
-        return ", ".join(route for route, taken in routes.items() if taken) or "eager"
+            if not (self.can_compile and self._repays(step, stage_seconds)):
+                return self.name
+            if self.compiler:
+                self.order = Order(self.compiler, step.stage.name, len(step.inputs))
+                return self.name
+        from octavegan.training import trace  # importing the compiler takes seconds
+
+        ui.say(f"Compiling the step for {step.stage.name}; this can take some minutes.")
+        self._switch(step, lambda: [trace.trace(step, phase) for phase in step.inputs])
+        return self.name
+
+    def poll(self, step: Step) -> None:
+        """Between steps: changes over to the compiled step, once it is ready."""
+        if self.order and self.order.is_ready():
+            self._switch(step, self.order.programs)
+            if self.is_compiled:
+                ui.say(f"{step.stage.name} goes on {self.name}.")
+            else:
+                self.order.discard()
+            self.close()
+
+    def close(self) -> None:
+        if self.order:
+            self.order.close()
+        self.order = None
 
     def _repays(self, step: Step, stage_seconds: Callable[[float], float]) -> bool:
         one_step = NOMINAL_CPU_STEP_SECONDS
@@ -57,39 +87,34 @@ class Accelerator:
                 one_step = time.perf_counter() - began
         return stage_seconds(one_step) >= WORTH_COMPILING_SECONDS[self.device.type]
 
-    def _compile(self, step: Step) -> None:
-        from octavegan.training import trace  # importing the compiler takes seconds
+    def _switch(self, step: Step, programs: Callable[[], list[Program]]) -> None:
+        def runners() -> Iterator[Runner]:
+            for phase, program in zip(step.inputs, programs(), strict=True):
+                yield partial(step.run_phase, phase, program.bound(step.plan))
 
-        def compiled(phase: Phase) -> Callable[[], None]:
-            function = trace.trace(
-                step.plan.nets, phase, step.parameters, step.inputs[phase], trace.inductor
-            )
-            return partial(step.run_phase, phase, function)
-
-        ui.say(f"Compiling the step for {step.stage.name}; this can take a minute or two.")
-        self.can_compile = _attempt(step, "Compiling", compiled)
+        step.runners.update(self.eager)  # frees any graphs
+        self.can_compile = self.is_compiled = _attempt(step, "Compiling", runners())
+        self._capture(step)
 
     def _capture(self, step: Step) -> None:
         if self.can_capture:
             # Phases never overlap and keep their results outside the pool, so they share one.
             pool = torch.cuda.graph_pool_handle()
-            self.can_capture = _attempt(
-                step, "CUDA graph capture", lambda phase: _Graph(step.runners[phase], pool)
-            )
+            graphs = (_Graph(runner, pool) for runner in list(step.runners.values()))
+            self.can_capture = _attempt(step, "CUDA graph capture", graphs)
 
 
-def _attempt(step: Step, route: str, make: Callable[[Phase], Callable[[], None]]) -> bool:
+def _attempt(step: Step, route: str, runners: Iterator[Runner]) -> bool:
     """Replaces the runners and tries them once. On failure, says so and keeps the old ones."""
     before = dict(step.runners)
     try:
         with step.rehearsal():
             step(0.0, 0, 0)  # fills the inputs; a fault of the step itself would recur in training
-            step.runners.update({phase: make(phase) for phase in before})
+            step.runners.update(list(zip(before, runners, strict=True)))
             step(0.0, 0, 0)
     except Exception as error:  # a missing compiler or Triton surfaces as one of many types
         step.runners.update(before)
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        ui.say(f"{route} is not possible here, so training goes on without it: {cause}")
+        ui.say(f"{route} is not possible here, so training goes on without it: {first_line(error)}")
         return False
     return True
 
@@ -97,7 +122,7 @@ def _attempt(step: Step, route: str, make: Callable[[Phase], Callable[[], None]]
 class _Graph:
     """A runner, recorded once and replayed with a single launch."""
 
-    def __init__(self, runner: Callable[[], None], pool: "torch.cuda._POOL_HANDLE") -> None:
+    def __init__(self, runner: Runner, pool: "torch.cuda._POOL_HANDLE") -> None:
         self.runner = runner  # owns tensors that the graph reads
         self.graph = torch.cuda.CUDAGraph()
         self.queued: deque[torch.cuda.Event] = deque()

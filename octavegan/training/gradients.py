@@ -12,7 +12,7 @@ from octavegan.plan import Inputs, Phase
 class Gradients(NamedTuple):
     """What one Update comes to."""
 
-    by_group: dict[str, list[Tensor]]
+    by_group: dict[str, dict[int, Tensor]]  # by the parameter's place in its group
     stats: dict[str, Tensor]
 
 
@@ -25,10 +25,13 @@ def gradients(
     """Runs `phase`, pausing after each Update for the caller to apply it."""
     for losses, stats in phase.run(inputs):
         last = list(losses)[-1]
-        stats = {f"loss/{group}": loss for group, loss in losses.items()} | stats
+        named = {} if phase.partial else losses
+        stats = {f"loss/{group}": loss for group, loss in named.items()} | stats
         stats = {name: value.detach() for name, value in stats.items()}
-        by_group = {
-            group: list(torch.autograd.grad(loss, parameters[group], retain_graph=group != last))
-            for group, loss in losses.items()
-        }
+        by_group = {}
+        for group, loss in losses.items():
+            found = torch.autograd.grad(
+                loss, parameters[group], retain_graph=group != last, allow_unused=phase.partial
+            )
+            by_group[group] = {index: g for index, g in enumerate(found) if g is not None}
         yield Gradients(by_group, stats)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from octavegan.data.view import View
 from octavegan.plan import Plan
+from octavegan.training.background import Compiler
 from octavegan.training.folder import Run
 from octavegan.training.report import Report
 from octavegan.training.settings import Mode
@@ -28,6 +29,7 @@ class Job:
     seed: int
     device: torch.device
     mode: Mode
+    compiler: Compiler | None
     checkpoint_seconds: float
     log_seconds: float
     # Takes a path, the sampler's state, and further entries for the file's header.

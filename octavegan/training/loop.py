@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import torch
 
@@ -9,6 +10,7 @@ from octavegan import ui
 from octavegan.data.batches import Batches
 from octavegan.errors import Interrupted, TrainingError, is_out_of_memory
 from octavegan.hardware import training_kernels
+from octavegan.rng import derive_seed
 from octavegan.training import recovery
 from octavegan.training.accelerate import Accelerator
 from octavegan.training.checkpoint import Checkpoint
@@ -41,21 +43,31 @@ def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> 
                 state = "Stopped" if isinstance(stop, Interrupted) else "Failed"
                 job.report.write(state, position.share_spent, [str(stop), *trainer.notices()])
             raise
+        finally:
+            trainer.accelerate.close()
         job.report.write("Finished", 1.0, trainer.notices())
 
 
 class _Trainer:
+    clock_zero: float
+    # The run's seconds when each chore was last done.
+    logged: float
+    drawn: float
+    saved: float
+
     def __init__(
         self, job: Job, position: Position, log: Log, meter: Meter, signals: list[int]
     ) -> None:
         self.job, self.position, self.log, self.meter = job, position, log, meter
         self.signals, self.stages = signals, job.plan.stages
-        self.accelerate, self.watch = Accelerator(job.mode, job.device), Watch(job, position)
+        self.accelerate, self.watch = (
+            Accelerator(job.mode, job.device, job.compiler),
+            Watch(job, position),
+        )
         shrinks = [stage.shrink for stage in self.stages[position.stage :]]
         self.batches = Batches(job.pixels, job.labels, shrinks, job.seed, job.device)
-        self.clock_zero = time.monotonic() - position.seconds
-        self.logged = self.drawn = self.saved = position.seconds
-        self.mode = ""
+        self._set_clock()
+        self.roll_backs: list[str] = []
         self.shown: tuple[int, ...] = ()
 
     def run(self, optimizers: dict[str, torch.Tensor]) -> None:
@@ -63,8 +75,11 @@ class _Trainer:
             try:
                 self._run_stage(optimizers)
             except recovery.Diverged:
-                optimizers = recovery.roll_back(self.job, self.position)
+                optimizers, notice = recovery.roll_back(self.job, self.position)
+                ui.say(notice)
+                self.roll_backs.append(notice)
                 self.log.rewind(self.position.images)
+                self._set_clock()
                 continue
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -78,12 +93,17 @@ class _Trainer:
             self.position.next_stage()
 
     def notices(self) -> list[str]:
-        retried = [recovery.notice(self.position)] if self.position.retries else []
-        return [COLLAPSE_WARNING] * self.watch.collapsed + retried
+        return [COLLAPSE_WARNING] * self.watch.collapsed + self.roll_backs
 
     def _run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
-        job, retries = self.job, self.position.retries
-        stage, seed = recovery.gentler(self.stages[self.position.stage], job.seed, retries)
+        job, position, own = self.job, self.position, self.stages[self.position.stage]
+
+        def knobs(progress: float, steps: int) -> dict[str, float]:
+            values = own.knobs(progress, steps)
+            return values | {"lr": values["lr"] * position.lr_factor(own)}
+
+        stage = replace(own, knobs=knobs)
+        seed = derive_seed(job.seed, "retry", position.retries) if position.retries else job.seed
         with closing(Step(job.plan, stage, self.batches, seed)) as step:
             if self.position.steps:
                 for name, tensor in step.optimizer_state().items():
@@ -96,10 +116,11 @@ class _Trainer:
 
     def _take_steps(self, step: Step) -> None:
         position, stage = self.position, step.stage
-        self.mode = self.accelerate(step, self._stage_seconds)
+        mode = self.accelerate(step, self._stage_seconds)
         label = f"Stage {position.stage + 1}/{len(self.stages)}, {stage.name}"
-        ui.say(f"{label}: batch {stage.phases[0].reals}, {self.mode}")
+        ui.say(f"{label}: batch {stage.phases[0].reals}, {mode}")
         if position.steps:  # resumed: the schedule goes on from where it stopped
+            position.lose(time.monotonic() - self.clock_zero - position.seconds)
             self.clock_zero = time.monotonic() - position.seconds
         else:
             self._read_clock()
@@ -113,10 +134,13 @@ class _Trainer:
                 position.resets = due
             position.images = step(progress, position.steps, position.images)
             position.steps += 1
+            position.stage_images += position.images - images_before
             self._read_clock()
             self.meter.tick()
             over = position.stage_is_over(self.stages)
             self._chores(step, over, self.watch.is_due(images_before, over))
+            if not over and not self.signals:
+                self.accelerate.poll(step)
         if not position.is_finished(self.stages) and self.signals:
             self._record(step)
             self._save(step)
@@ -159,7 +183,9 @@ class _Trainer:
             **step.stage.knobs(position.progress(self.stages), position.steps),
             **stats,
         }
-        self.log.scalars(position.images, values, {"stage": step.stage.name, "mode": self.mode})
+        self.log.scalars(
+            position.images, values, {"stage": step.stage.name, "mode": self.accelerate.name}
+        )
         self.logged = position.seconds
 
     def _show(self, step: Step) -> None:
@@ -193,6 +219,10 @@ class _Trainer:
         if self.position.unit == "seconds":
             return amount
         return step_seconds * amount / self.stages[self.position.stage].reals_per_step
+
+    def _set_clock(self) -> None:
+        self.clock_zero = time.monotonic() - self.position.seconds
+        self.logged = self.drawn = self.saved = self.position.seconds
 
     def _read_clock(self) -> None:
         self.position.seconds = time.monotonic() - self.clock_zero

@@ -7,6 +7,7 @@ from typing import Literal
 from octavegan.plan import Stage
 
 Unit = Literal["images", "seconds"]
+LEAST_SHARE = 0.25
 
 
 @dataclass(kw_only=True)
@@ -21,9 +22,10 @@ class Position:
     seconds: float = 0.0
     stage: int = 0
     steps: int = 0  # within the stage
+    stage_images: int = 0
     entered: float | None = None  # the fraction at the stage's first step
     resets: int = 0  # optimiser resets done within the stage
-    retries: int = 0  # roll-backs after divergence
+    retries: int = 0  # roll-backs after divergence, within the stage
 
     @property
     def spent(self) -> float:
@@ -42,6 +44,11 @@ class Position:
         self.start, self.unit = self.fraction, unit
         self.begins, self.ends = self.spent, self.spent + amount
 
+    def lose(self, seconds: float) -> None:
+        """Takes the time spent getting ready out of a timed run, but leaves it a share to train."""
+        if self.unit == "seconds":
+            self.ends -= min(seconds, (1 - LEAST_SHARE) * max(self.ends - self.seconds, 0))
+
     def progress(self, stages: Sequence[Stage]) -> float:
         """From 0 at the stage's first step to 1 at its end, so slow set-up cannot eat a fade."""
         if self.entered is None:
@@ -51,6 +58,11 @@ class Position:
             return 1.0
         # Rounded, so that float error cannot put the end of a fade one step late.
         return round((self.fraction - self.entered) / (high - self.entered), 12)
+
+    def lr_factor(self, stage: Stage) -> float:
+        """Each retry halves the learning rate for the rest of the stage."""
+        cooling = min((1 - self.share_spent) / stage.cool_down, 1) if stage.cool_down else 1
+        return cooling / 2**self.retries
 
     def stage_is_over(self, stages: Sequence[Stage]) -> bool:
         """However short the run, every stage takes a step."""
@@ -69,6 +81,7 @@ class Position:
 
     def next_stage(self) -> None:
         self.stage, self.steps, self.resets, self.entered = self.stage + 1, 0, 0, None
+        self.stage_images = self.retries = 0
 
     def _bounds(self, stages: Sequence[Stage]) -> tuple[float, float]:
         lengths = [stage.length for stage in stages]

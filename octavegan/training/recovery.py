@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from octavegan import ui
 from octavegan.errors import TrainingError
-from octavegan.plan import Plan, Stage
-from octavegan.rng import derive_seed
+from octavegan.plan import Plan
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.job import Job
 from octavegan.training.position import Position
@@ -37,8 +34,8 @@ def require_sound(plan: Plan, optimizers: Mapping[str, Tensor]) -> None:
         raise Diverged
 
 
-def roll_back(job: Job, position: Position) -> dict[str, Tensor]:
-    """Restores the plan and the position, all but its clock. Returns the optimisers' state."""
+def roll_back(job: Job, position: Position) -> tuple[dict[str, Tensor], str]:
+    """Restores the plan, the position and its clock. Gives the optimisers' state and a notice."""
     failure = f"Values were no longer finite after {position.images:,} images"
     if position.retries >= MAX_RETRIES:
         raise TrainingError(
@@ -48,26 +45,6 @@ def roll_back(job: Job, position: Position) -> dict[str, Tensor]:
         )
     saved = Checkpoint.read(job.run.checkpoint)
     saved.restore(job.plan)
-    kept = {"seconds": position.seconds, "retries": position.retries + 1}
-    vars(position).update(vars(saved.position) | kept)
-    ui.say(f"{failure}. Going back to {position.images:,}, with half the learning rate.")
-    return saved.optimizers
-
-
-def gentler(stage: Stage, seed: int, retries: int) -> tuple[Stage, int]:
-    """Each retry halves the learning rate for good, and takes other random draws."""
-    if not retries:
-        return stage, seed
-
-    def knobs(progress: float, steps: int) -> dict[str, float]:
-        values = stage.knobs(progress, steps)
-        return values | {"lr": values["lr"] / 2**retries}
-
-    return replace(stage, knobs=knobs), derive_seed(seed, "retry", retries)
-
-
-def notice(position: Position) -> str:
-    return (
-        f"Training diverged and was rolled back {ui.counted(position.retries, 'time')}. "
-        f"The learning rate is 1/{2**position.retries} of the setting."
-    )
+    vars(position).update(vars(saved.position), retries=position.retries + 1)
+    notice = f"{failure}. Going back to {position.images:,}, with half the learning rate."
+    return saved.optimizers, notice

@@ -95,8 +95,8 @@ def _inlined(path: Path) -> str:
     """Empty for a grid that the user has since removed or damaged."""
     with suppress(OSError), Image.open(path) as image:
         image.thumbnail((FRAME_SIDE, FRAME_SIDE))
-        image.save(encoded := io.BytesIO(), "JPEG", quality=92, subsampling=0)
-        return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+        image.save(encoded := io.BytesIO(), "WEBP", quality=92, method=0)
+        return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
     return ""
 
 

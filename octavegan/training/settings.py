@@ -17,6 +17,7 @@ class TrainSettings(Settings):
     device: DeviceName = "auto"
     precision: Precision = "auto"
     mode: Mode = "auto"
+    weights: str | None = None  # a folder that holds the frozen network, instead of a download
 
 
 class CheckpointSettings(Settings):

@@ -111,7 +111,7 @@ class Step:
         finally:
             for tensor, before in zip(tensors, saved, strict=True):
                 tensor.copy_(before)
-            self.take_stats()
+            self.take_stats()  # and with them those of the few steps before
 
     def _average(self, name: str) -> None:
         group = self.stage.groups[name]

@@ -1,71 +1,61 @@
-"""Records a phase's gradients as plain graphs of tensor operations, which can be compiled.
+"""Records a phase's gradients as plain graphs of tensor operations, and compiles those.
 
 `torch.compile` cannot differentiate twice, as a gradient penalty must. So `make_fx` records
 the forward and backward passes together, and the compiler sees no autograd at all. All use of
 that experimental tool is in this file.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._inductor import standalone_compile
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_structure, tree_unflatten
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_structure, tree_unflatten
 
-from octavegan.plan import Inputs, Phase
-from octavegan.training.gradients import GradientFunction, Gradients, gradients
-
-Compiler = Callable[[fx.GraphModule], Callable[..., Any]]
-
-
-def inductor(graph: fx.GraphModule) -> Callable[..., Any]:
-    return torch.compile(graph, fullgraph=True, dynamic=False)
+from octavegan.plan import Phase
+from octavegan.training.gradients import Gradients, gradients
+from octavegan.training.program import Ports, Program, flat, state_of
+from octavegan.training.step import Step
 
 
-def trace(
-    nets: nn.Module,
-    phase: Phase,
-    parameters: Mapping[str, Sequence[Tensor]],
-    example: Inputs,
-    compiler: Compiler,
-) -> GradientFunction:
-    """The equal of `gradients`, for inputs shaped like `example`."""
-    holder = _Holder(nets)
-    state = dict(chain(holder.named_parameters(), holder.named_buffers()))
+def inductor(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Any]:
+    """`examples` may be fake tensors. Only their layouts are read."""
+    layouts: list[Any] = [
+        torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in examples
+    ]
+    with torch.no_grad():
+        return standalone_compile(graph, layouts, dynamic_shapes="from_example_inputs")
+
+
+def trace(step: Step, phase: Phase) -> Program:
+    """The equal of `gradients`, for inputs shaped like the step's."""
+    nets, state = state_of(step.plan)
     names = {id(tensor): name for name, tensor in state.items()}
-    layouts: list[TreeSpec] = []
+    shape, layouts = tree_structure(step.inputs[phase]), list[TreeSpec]()
 
     def flat_gradients(leaves: list[Tensor]) -> list[Tensor]:
-        stand_ins, inputs = tree_unflatten(leaves, arguments)
+        stand_ins = dict(zip(state, leaves, strict=False))
         groups = {
             group: [stand_ins[names[id(parameter)]] for parameter in members]
-            for group, members in parameters.items()
+            for group, members in step.parameters.items()
         }
-        updates = torch.func.functional_call(holder, stand_ins, gradients(phase, groups, inputs))
+        work = gradients(phase, groups, tree_unflatten(leaves[len(state) :], shape))
+        swapped = {f"nets.{name}": tensor for name, tensor in stand_ins.items()}
+        updates = torch.func.functional_call(_Holder(nets), swapped, work)
         layouts[:] = map(tree_structure, updates)
         return tree_leaves(updates)
 
-    leaves, arguments = tree_flatten((state, example))
-    whole = make_fx(flat_gradients, tracing_mode="fake")(leaves)
+    whole = make_fx(flat_gradients, tracing_mode="fake")(
+        [*state.values(), *flat(step.inputs[phase])]
+    )
     whole.graph.eliminate_dead_code()
-    placeholders = [node for node in whole.graph.nodes if node.op == "placeholder"]
     outputs = iter(tree_leaves(whole.graph.output_node().args))
-    results = [list(islice(outputs, layout.num_leaves)) for layout in layouts]
-    pieces = list(_cut(whole, results, compiler))
-    weights = [tensor.detach() for tensor in state.values()]
-
-    def traced(inputs: Inputs) -> Iterator[Gradients]:
-        values = dict(zip(placeholders, weights + tree_leaves(inputs), strict=True))
-        for piece, layout, nodes in zip(pieces, layouts, results, strict=True):
-            with torch.no_grad():
-                made = piece.run(*(values[node] for node in piece.takes))
-            values.update(zip(piece.gives, made, strict=True))
-            yield tree_unflatten([values[node] for node in nodes], layout)
-
-    return traced
+    results = [tree_unflatten(islice(outputs, each.num_leaves), each) for each in layouts]
+    ports, pieces = zip(*_cut(whole, results), strict=True)
+    return Program(ports, pieces)
 
 
 class _Holder(nn.Module):
@@ -79,26 +69,14 @@ class _Holder(nn.Module):
         return list(work)
 
 
-@dataclass
-class _Piece:
-    run: Callable[..., Sequence[Tensor]]
-    takes: list[fx.Node]
-    gives: list[fx.Node]
-
-
-def _cut(
-    whole: fx.GraphModule, results: list[list[fx.Node]], compiler: Compiler
-) -> Iterator[_Piece]:
-    """Cuts the graph after each update's results.
-
-    The optimiser runs between pieces and changes the weights in place, so the next piece
-    reads the new ones, and a forward pass that two updates share simply crosses the cut.
-    """
-    work = [node for node in whole.graph.nodes if node.op not in ("placeholder", "output")]
-    order = {node: index for index, node in enumerate(work)}
-    ends = [max(order.get(node, 0) for node in nodes) + 1 for nodes in results[:-1]]
-    for start, end in zip([0, *ends], [*ends, len(work)], strict=True):
-        nodes = dict.fromkeys(work[start:end])
+def _cut(whole: fx.GraphModule, results: list[Any]) -> Iterator[tuple[Ports, Callable[..., Any]]]:
+    """Cuts the graph after each update's results, which are Gradients of nodes."""
+    everything = list(whole.graph.nodes)[:-1]
+    number = {node: index for index, node in enumerate(everything)}
+    first = sum(node.op == "placeholder" for node in everything)
+    ends = [max(map(number.__getitem__, tree_leaves(each))) + 1 for each in results[:-1]]
+    for start, end, result in zip([first, *ends], [*ends, len(everything)], results, strict=True):
+        nodes = dict.fromkeys(everything[start:end])
         sources = (source for node in nodes for source in node.all_input_nodes)
         takes = list(dict.fromkeys(source for source in sources if source not in nodes))
         gives = [node for node in nodes if any(user not in nodes for user in node.users)]
@@ -107,4 +85,13 @@ def _cut(
         for node in nodes:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(tuple(copies[node] for node in gives))
-        yield _Piece(compiler(fx.GraphModule(whole, graph)), takes, gives)
+        ports = Ports(
+            [number[node] for node in takes],
+            [number[node] for node in gives],
+            {
+                group: [(place, number[node]) for place, node in found.items()]
+                for group, found in result.by_group.items()
+            },
+            {name: number[node] for name, node in result.stats.items()},
+        )
+        yield ports, inductor(fx.GraphModule(whole, graph), [node.meta["val"] for node in takes])

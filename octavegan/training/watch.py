@@ -41,43 +41,42 @@ class Watch:
         self.job, self.position, self.stages = job, position, job.plan.stages
         self.samples = SAMPLES.get(job.device.type, SAMPLES["other"])
         self.counts_images = position.unit == "images" and job.device.type == "cpu"
-        self.next_seconds = 0.0
+        self.next_seconds = self.next_spent = 0.0
         self.reals: tuple[int, Sketch] | None = None
         self.collapsed = False
 
     def is_due(self, images_before: int, stage_is_over: bool) -> bool:
         """Asked after each step."""
-        now, stage = self.position, self.stages[self.position.stage]
-        if not (stage.judge or stage is self.stages[-1]):
-            return False
-        if stage_is_over or self._samples(stage) < self.samples:
+        now = self.position
+        if stage_is_over or self._samples() < self.samples:
             return stage_is_over
         if self.counts_images:
             gap = max(EXACT_IMAGES_PER_SAMPLE * self.samples, (now.ends - now.begins) / MOST_SCORES)
             return now.images // gap > images_before // gap
-        return now.seconds >= self.next_seconds
+        return now.seconds >= self.next_seconds and now.spent >= self.next_spent
 
     def score(self) -> dict[str, float]:
         """Values for the log. The sampler must be ready to show the present point."""
         now, stage, began = self.position, self.stages[self.position.stage], time.monotonic()
-        count, progress = self._samples(stage), now.progress(self.stages)
-        values = self._quick(count) if stage is self.stages[-1] else {}
+        count, progress = self._samples(), now.progress(self.stages)
+        values = self._quick(count)
         if stage.judge:
             values[stage.judge.name] = stage.judge.measure(count)
         # A refiner that has hardly trained adds nothing, and a likelihood rewards that.
-        if all(map(math.isfinite, values.values())) and (not stage.judge or progress >= 0.5):
+        competes = progress >= 0.5 if stage.judge else stage is self.stages[-1]
+        if competes and all(map(math.isfinite, values.values())):
             self._offer(stage, values, count)
         # A young generator draws one blur, and that is no collapse.
         young = count < self.samples or now.fraction < 0.25
-        self.collapsed = not young and values.get("variety", 1) < COLLAPSED_VARIETY
+        self.collapsed = not young and values["variety"] < COLLAPSED_VARIETY
         cost = time.monotonic() - began
-        whole = now.ends - now.begins if now.unit == "seconds" else now.seconds / now.share_spent
-        self.next_seconds = now.seconds + max(cost / TIME_SHARE, whole / MOST_SCORES)
+        self.next_seconds = now.seconds + cost / TIME_SHARE
+        self.next_spent = now.spent + (now.ends - now.begins) / MOST_SCORES
         return values | {"scoring_seconds": round(cost, 3)}
 
-    def _samples(self, stage: Stage) -> int:
-        seen = self.position.steps * stage.reals_per_step
-        return min(max(int(seen) // IMAGES_PER_SAMPLE, FEWEST_SAMPLES), self.samples)
+    def _samples(self) -> int:
+        affordable = self.position.stage_images // IMAGES_PER_SAMPLE
+        return min(max(affordable, FEWEST_SAMPLES), self.samples)
 
     def _quick(self, count: int) -> dict[str, float]:
         job, sampler = self.job, self.job.plan.sampler
@@ -116,16 +115,26 @@ class Watch:
     def _offer(self, stage: Stage, values: dict[str, float], count: int) -> None:
         """The best model's own header holds its score, so the two cannot disagree."""
         cost = -values[stage.judge.name] if stage.judge else values["quick_score"]
-        contest = [stage.name, count, self.job.data_identity["digest"]]
         header, best = self._best()
-        record = header.get("record", {})
-        if record.get("contest") == contest and count == self.samples:
-            if cost > record["cost"] * (1 if stage.judge else TOLERANCE):
+        record, contest = header.get("record", {}), [stage.name, self.job.data_identity["digest"]]
+        # Scores of other counts do not compare. A rough one displaces only another rough one.
+        if record.get("contest") == contest and record["samples"] >= min(SAMPLES.values()):
+            if count < self.samples:
                 return
-            cost = min(cost, record["cost"])
-        earlier = tuple(s.judge.owns for s in self.stages[: self.position.stage] if s.judge)
-        kept = {name: tensor for name, tensor in best.items() if name.startswith(earlier)}
-        record = {"contest": contest, "cost": cost, "images": self.position.images}
+            if count == record["samples"]:
+                if cost > record["cost"] * (1 if stage.judge else TOLERANCE):
+                    return
+                cost = min(cost, record["cost"])
+        own = {stage.judge.owns} if stage.judge else set()
+        others = tuple(set(record.get("chosen", ())) - own)
+        kept = {name: tensor for name, tensor in best.items() if name.startswith(others)}
+        record = {
+            "contest": contest,
+            "samples": count,
+            "cost": cost,
+            "images": self.position.images,
+            "chosen": sorted({*others, *own}),
+        }
         state = self.job.plan.sampler.state_dict() | kept
         self.job.save_model(self.job.run.best, state, {"record": record})
 

@@ -81,6 +81,7 @@ def test_any_size_has_a_ladder_of_doublings_at_most(width, share):
     [
         ("lapgan", {"method.ladder": [8, 16]}, "--size 16"),
         ("lapgan", {"method.ladder": [14, 8, 28]}, "must rise"),
+        ("lapgan", {"method.pyramid": "simple"}, "needs doublings"),
         ("gan-dense", {"data.size": 256}, "smaller --size"),
         ("lapgan", {"data.crop": 40}, "--size at least"),
         ("lapgan", {"method.lr": -1}, r"^method\.lr=-1"),
@@ -158,6 +159,12 @@ def test_a_level_samples_as_it_trained():
     torch.testing.assert_close(drawn, expected * plain.std + plain.mean)
 
 
+def test_the_simple_pyramid_enlarges_by_replication():
+    run = train_tiny(noise_images(4), {"method.pyramid": "simple"}, preset="lapgan", size=16)
+    columns = octavegan.levels(octavegan.load(run), [0])
+    assert np.array_equal(columns["16x16 upsampled"], columns["8x8"].repeat(2, 1).repeat(2, 2))
+
+
 def test_channels_are_standardised_even_if_one_is_constant():
     images = noise_images(8) // np.uint8([1, 4, 255])
     images[..., 2] = 7
@@ -199,7 +206,8 @@ def test_what_cannot_be_retrained_is_refused(photos):
     lapgan = train_tiny(photos, preset="lapgan", size=16)
     for run, level, settings, message in [
         (lapgan, 14, {}, "8x8, 16x16"),
-        (lapgan, 16, {"method.width_scale": 1}, "levels that are kept"),
+        (lapgan, 16, {"method.width_scale": 1}, "method.width_scale is 0.02 there"),
+        (lapgan, 16, {"method.ladder": [7, 16]}, "method.ladder is"),
         (lapgan, 16, {"data.size": 32}, "All levels share data.size"),
         (train_tiny(photos), 8, {}, "no levels that train apart"),
     ]:

@@ -15,8 +15,7 @@ import octavegan
 from octavegan import InputError
 from octavegan.metrics import distributions, features
 from octavegan.metrics.features import Network
-from octavegan.rng import seeded
-from tests.helpers import drawings, noise_images
+from tests.helpers import dino_folder, drawings, noise_images, random_dino
 from tests.reference import inception
 
 CPU = torch.device("cpu")
@@ -79,16 +78,13 @@ def weights(tmp_path_factory):
     return path
 
 
-def test_the_whole_pipeline_equals_torch_fidelitys_on_the_same_weights(weights, monkeypatch):
+def test_the_whole_pipeline_equals_torch_fidelitys_on_the_same_weights(weights):
     reals, fakes = drawings()[:12], drawings()[12:22] // 4 * 3 + noise_images(10, 32) // 8
     expected = inception.fidelity_scores(fakes, reals, weights, is_splits=1)
     assert expected["is_inception_custom"] > 1.01
     report = octavegan.evaluate(fakes, reals, weights=weights, device="cpu")
     assert {name: report.scores[name] for name in expected} == pytest.approx(expected, rel=1e-3)
     assert not {"fid", "is", "kid"} & report.scores.keys()
-
-    monkeypatch.setattr(Network, "__call__", None)  # all that follows is in the cache
-    assert octavegan.evaluate(fakes, reals, weights=weights, device="cpu") == report
 
 
 def test_cached_features_are_extended_and_never_mixed_up(weights, monkeypatch):
@@ -109,9 +105,10 @@ def test_cached_features_are_extended_and_never_mixed_up(weights, monkeypatch):
     reals = noise_images(20, seed=1)
     assert score(reals, 5)[1] == 5 + 5
     extended = score(reals, 20)
-    assert extended[1] == 4 + 15
+    assert extended[1] == 9 + 15
+    assert score(reals, 20) == (extended[0], 9)
     assert score(reals, 20, precision="bf16") == (extended[0], 9 + 20)
-    assert score(reals // 2, 20)[1] == 20
+    assert score(reals // 2, 20)[1] == 9 + 20
     assert score(reals, 20, size=8)[1] == 9 + 20
 
 
@@ -172,21 +169,9 @@ def test_inception_tv_matches_timm(weights, tmp_path):
     )
 
 
-def test_dinov2_matches_transformers(tmp_path):
-    from transformers import Dinov2Config, Dinov2Model
-
-    with seeded(0), torch.no_grad():
-        theirs = Dinov2Model(
-            Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-        ).eval()
-        for parameter in theirs.parameters():
-            parameter += 0.02 * torch.randn_like(parameter)
-        theirs.save_pretrained(tmp_path)
-        pixels = torch.tensor(noise_images(1, 224))
-        images = (pixels / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
-            [0.229, 0.224, 0.225]
-        )
-        expected = theirs(images.permute(0, 3, 1, 2)).pooler_output
-    torch.testing.assert_close(
-        Network("dinov2", tmp_path, CPU)(pixels)[0], expected, rtol=1e-3, atol=1e-3
-    )
+def test_dinov2_matches_transformers():
+    pixels = torch.tensor(noise_images(1, 224))
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    expected = random_dino()(((pixels / 255 - mean) / std).permute(0, 3, 1, 2)).pooler_output
+    found = Network("dinov2", dino_folder(), CPU)(pixels)[0]
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)

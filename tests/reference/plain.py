@@ -1,6 +1,11 @@
 """The skeleton of a plain float64 loop, which shares only its first weights with the product."""
 
+import re
+
 import torch
+import torch.nn.functional as F
+
+ORIGINAL = ".parametrizations.weight.original"
 
 
 class PlainLoop:
@@ -20,12 +25,25 @@ class PlainLoop:
     def descend(self, net, loss, inputs):
         self.optimizers[net].zero_grad()
         loss.backward(inputs=[self.w[name] for name in self.groups[net]])
-        self.gradients |= {name: self.w[name].grad.clone() for name in self.groups[net]}
+        found = {name: self.w[name].grad for name in self.groups[net]}
+        self.gradients |= {name: grad.clone() for name, grad in found.items() if grad is not None}
         self.optimizers[net].step()
         if net == "g":
             decay = inputs.knobs["ema_decay"].item()
             for name, average in self.average.items():
                 self.average[name] = decay * average + (1 - decay) * self.w[name].detach()
+
+    def normalised(self, *prefixes):
+        """The weights, after one power iteration of each spectral norm under those prefixes."""
+        w = dict(self.w)
+        for name in self.w:
+            if name.startswith(prefixes) and not re.search("bias|_norm|classes", name):
+                layer, matrix = name.removesuffix(ORIGINAL), self.w[name].flatten(1)
+                key = f"{layer}.parametrizations.weight.0._v"
+                u = F.normalize(matrix.detach() @ self.buffers[key], dim=0)
+                v = self.buffers[key] = F.normalize(matrix.detach().T @ u, dim=0)
+                w[f"{layer}.weight"] = self.w[name] / (u @ matrix @ v)
+        return w
 
 
 def batch_norm(x, w=None, name=None):

@@ -9,8 +9,6 @@ from tests.reference import tasks
 from tests.reference.pggan import pool, up
 from tests.reference.plain import PlainLoop, batch_norm
 
-ORIGINAL = ".parametrizations.weight.original"
-
 
 def conv(x, w, name):
     return F.conv2d(x, w[f"{name}.weight"], w[f"{name}.bias"], padding="same")
@@ -53,13 +51,13 @@ class Trainer(PlainLoop):
     def step(self, batches):
         assert len(batches) == 5
         for inputs in batches:
-            w, labels = self._normalised(), inputs.labels
+            w, labels = self.normalised("d.", "tasks."), inputs.labels
             x = inputs.pixels.permute(0, 3, 1, 2).double() / 127.5 - 1
             real, real_ce = self._judge(w, x, labels)
             fake, fake_ce = self._judge(w, self._fakes(inputs.draws["d.z"], labels), labels)
             loss = (1 - real).relu().mean() + (1 + fake).relu().mean() + real_ce + fake_ce
             self.descend("d", loss + self._task_loss(w, x, "d"), inputs)
-        w, fakes = self._normalised(), self._fakes(inputs.draws["g.z"], labels)
+        w, fakes = self.normalised("d.", "tasks."), self._fakes(inputs.draws["g.z"], labels)
         fake, fake_ce = self._judge(w, fakes, labels)
         self.descend("g", -fake.mean() + fake_ce + self._task_loss(w, fakes, "g"), inputs)
 
@@ -79,15 +77,3 @@ class Trainer(PlainLoop):
             logits = dense(features(w, questions), w, f"tasks.{name}")
             total = total + weights[net] * F.cross_entropy(logits, labels)
         return total
-
-    def _normalised(self):
-        """One power iteration for every weight of the critic."""
-        w = dict(self.w)
-        for name in self.groups["d"]:
-            if "bias" not in name:
-                layer, matrix = name.removesuffix(ORIGINAL), self.w[name].flatten(1)
-                key = f"{layer}.parametrizations.weight.0._v"
-                u = F.normalize(matrix.detach() @ self.buffers[key], dim=0)
-                v = self.buffers[key] = F.normalize(matrix.detach().T @ u, dim=0)
-                w[f"{layer}.weight"] = self.w[name] / (u @ matrix @ v)
-        return w

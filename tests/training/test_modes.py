@@ -3,17 +3,21 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 import torch
 
 from octavegan.hardware import pick_device, pick_dtype
+from octavegan.precompile import compiler_for
 from octavegan.training import accelerate, trace
 from octavegan.training.accelerate import Accelerator
+from octavegan.training.background import Compiler
 from tests.helpers import (
     COMMAND,
     TINY_FLAGS,
     relative_error,
+    setup_of,
     state_of,
     step_of,
     take_steps,
@@ -23,6 +27,7 @@ from tests.training.toy import toy_plan
 
 CPU = torch.device("cpu")
 BOTH_TASKS = {"method.tasks.rotation": True, "method.tasks.position": True}
+AUGMENTED = {"method.augment": ["colour", "shift", "cutout"]}
 PLANS = {
     "pggan": lambda: tiny_plan(size=8, classes=("a", "b"))[1],
     "lsgan": lambda: tiny_plan("pggan-lsgan", size=8)[1],
@@ -31,6 +36,7 @@ PLANS = {
     "lapgan": lambda: tiny_plan("lapgan", size=14, classes=("a", "b"))[1],
     "lapgan-lsun": lambda: tiny_plan("lapgan-lsun", size=8)[1],
     "ss-sscgan": lambda: tiny_plan("ss-sscgan", size=8, changes={"method.critic_steps": 2})[1],
+    "octave": lambda: tiny_plan("octave", 8, ("a", "b"), changes=BOTH_TASKS | AUGMENTED)[1],
     "toy": toy_plan,
 }
 
@@ -45,7 +51,7 @@ def outcome(name, mode, device="cpu"):
 @pytest.fixture
 def uncompiled(monkeypatch):
     """The traced graphs run as they are."""
-    monkeypatch.setattr(trace, "inductor", lambda graph: graph)
+    monkeypatch.setattr(trace, "inductor", lambda graph, examples: graph)
 
 
 @pytest.mark.usefixtures("uncompiled")
@@ -147,3 +153,38 @@ def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
     assert pick_device("auto").type == "mps"
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_training_goes_on_while_another_process_compiles_and_the_result_is_cached():
+    def begin():
+        config, plan = tiny_plan("lapgan", size=8)
+        compiler = compiler_for(config.method, setup_of(8, batch=8), CPU)
+        accelerator, step = Accelerator("auto", CPU, compiler), step_of(plan)
+        assert accelerator(step, lambda one_step: 3600) == "eager"
+        return accelerator, step
+
+    (accelerator, step), (_, plain) = begin(), tiny_plan("lapgan", size=8)
+    take_steps(step, 2)
+    assert accelerator.order.process.wait() == 0
+    accelerator.poll(step)
+    assert accelerator.name == "compiled"
+    take_steps(step, 2)
+    take_steps(plain := step_of(plain), 2)
+    take_steps(plain, 2)
+    torch.testing.assert_close(state_of(step), state_of(plain), rtol=1e-3, atol=1e-5)
+
+    accelerator, step = begin()
+    assert accelerator.order.process is None
+    accelerator.poll(step)
+    assert accelerator.name == "compiled"
+
+
+def test_a_compiler_that_fails_in_the_background_is_announced(tmp_path, capsys):
+    failing = Compiler([sys.executable, "-c", "raise SystemExit('no Triton')"], tmp_path)
+    accelerator, step = Accelerator("auto", CPU, failing), step_of(toy_plan())
+    accelerator(step, lambda one_step: 3600)
+    accelerator.order.process.wait()
+    accelerator.poll(step)
+    assert accelerator.name == "eager"
+    assert "goes on without it: no Triton" in capsys.readouterr().err

@@ -49,7 +49,7 @@ def test_a_replayed_step_equals_eager(name, seconds, label, monkeypatch):
         **{key: Mock() for key in ("Stream", "current_stream", "synchronize", "graph_pool_handle")},
     }
     monkeypatch.setattr("octavegan.training.accelerate.torch", Mock(cuda=Mock(**stand_ins)))
-    monkeypatch.setattr(trace, "inductor", lambda graph: graph)
+    monkeypatch.setattr(trace, "inductor", lambda graph, examples: graph)
     step = step_of(PLANS[name]())
     assert Accelerator("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label
     take_steps(step, 4)

@@ -73,6 +73,22 @@ def test_the_best_model_follows_the_score_and_a_near_tie_goes_to_the_later(
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
+def test_a_rough_score_never_displaces_a_full_one(photos, monkeypatch):
+    monkeypatch.setattr(watch, "SAMPLES", {"other": 16})
+    run = train_tiny(photos, size=4, images=256, batch=32)
+    best = run.best.read_bytes()
+    monkeypatch.setattr(Sketch, "distance", lambda *_: 9999)
+    assert octavegan.resume(run, images=2, batch=2).best.read_bytes() == best
+    monkeypatch.setattr(watch, "IMAGES_PER_SAMPLE", 1000)
+    assert octavegan.resume(run, images=2).best.read_bytes() == best
+
+
+def test_a_generator_that_draws_a_tiny_set_evenly_is_varied():
+    reals = sketch(drawings()[np.arange(64) % 3])
+    assert sketch(drawings()[np.arange(64) // 22]).variety(reals, 3) == pytest.approx(1, abs=0.1)
+    assert sketch(drawings()[[0] * 64]).variety(reals, 3) == 0
+
+
 @pytest.mark.usefixtures("often")
 def test_parzen_chooses_each_level_from_the_second_half_of_its_training(photos, monkeypatch):
     coming, weights = iter([9, 2, 1, 0, 9, 1, 3, 2]), []
@@ -94,7 +110,7 @@ def test_parzen_chooses_each_level_from_the_second_half_of_its_training(photos, 
 def test_only_a_collapsed_generator_is_warned_of(distinct, warnings, monkeypatch, capsys):
     images = noise_images(128, 4)
     monkeypatch.setattr(
-        Sampler, "render", lambda _, noise, labels: images[np.arange(len(noise)) % distinct]
+        Sampler, "render", lambda _, noise, *rest: images[np.arange(len(noise)) % distinct]
     )
     run = train_tiny(images[64:], size=4)
     assert capsys.readouterr().err.count("has collapsed") == warnings

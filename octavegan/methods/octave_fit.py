@@ -1,0 +1,63 @@
+"""The octave settings that follow from the data and the hardware."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from octavegan.config import Size
+from octavegan.pyramids import halvings
+
+GENTLE = {"lr": 0.005, "critic_rate": 0.8}
+# Without a CUDA GPU, narrow nets, half of DINOv2 and quick steps get further in the same minutes.
+ON_CUDA = {
+    "base_width": 4096,
+    "max_width": 256,
+    "head_width": 256,
+    "taps": (0, 3, 6, 9, 12),
+    **GENTLE,
+}
+ELSEWHERE = {
+    "base_width": 1024,
+    "max_width": 64,
+    "head_width": 128,
+    "taps": (0, 2, 4, 6),
+    "lr": 0.012,
+    "critic_rate": 0.5,
+}
+THUMBNAIL_PIXELS = 32 * 32
+MANY_IMAGES = 10_000  # from here on a run sees each too seldom for its critics to memorise them
+MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
+HOST_BYTES = 3 * 2**30
+
+
+def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
+    relative = math.prod(size) / THUMBNAIL_PIXELS
+    sides = (112, 224) if cuda else (84, 84)
+    plenty = relative <= 1 or images >= MANY_IMAGES
+    return (ON_CUDA if cuda else ELSEWHERE) | {
+        "frozen_side": sides[relative > 1],
+        "augment": ("shift",) if plenty else ("colour", "shift", "cutout"),
+        "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
+    }
+
+
+def minutes(size: Size, images: int, cuda: bool) -> int:
+    for_size = max(math.sqrt(math.prod(size)) / 256, 1)
+    for_data = max(math.sqrt(images / 50_000), 1)
+    return round((5 if cuda else 15) * for_size * for_data)
+
+
+def batch(size: Size, image_bytes: float, device: torch.device) -> int:
+    """The preferred one, halved until it fits."""
+    preferred, room = 16, float(HOST_BYTES)
+    if device.type == "cuda":
+        preferred = 128 if math.prod(size) <= THUMBNAIL_PIXELS else 32
+        room = MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory
+    return min(preferred, 2 ** max(math.floor(math.log2(room / image_bytes)), 1))
+
+
+def image_bytes(size: Size, widths: Sequence[int], token_layers: int, value_bytes: int) -> float:
+    """An estimate of what a step keeps for its backward passes, per image of the batch."""
+    maps = sum(w * math.prod(s) for w, s in zip(widths, halvings(size, 4), strict=True))
+    return value_bytes * (16 * maps + 10_000 * token_layers) + 240 * math.prod(size)

@@ -1,0 +1,94 @@
+"""The frozen critic: small trained heads on the tokens of a fixed DINOv2."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
+
+from octavegan.config import Size
+from octavegan.nets import dinov2
+from octavegan.nets.layers import HE_GAIN, ClassVectors, leaky
+from octavegan.nets.ordinary import Conv
+from octavegan.ops import at_least_fp32, halve_size
+
+TOKEN = 384
+HEAD_STD = 0.3  # spectral norm takes the scale out, so smaller weights simply learn faster
+
+
+class Backbone(nn.Module):
+    """Its products run in `dtype`, while the stream that they add to stays fp32."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        size: Size,
+        side: int,
+        taps: Sequence[int],
+        dtype: torch.dtype,
+    ) -> None:
+        """It sees as many pixels as a square of `side`, in the shape of `size`."""
+        super().__init__()
+        scale = side / dinov2.PATCH / math.sqrt(math.prod(size))
+        self.grid = tuple(max(round(scale * s), 2) for s in (size.height, size.width))
+        self.taps, self.dtype = taps, dtype
+        self.net = dinov2.dinov2(weights, *self.grid)
+        del self.net.blocks[max(taps) :]
+        self.net.patch_embed.to(dtype)
+        for block in self.net.blocks:
+            for layer, gains in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
+                layer.weight.mul_(gains.gamma[:, None])
+                layer.bias.mul_(gains.gamma)
+            # For few tokens, plain products beat the fused kernel, fivefold on a CPU.
+            block.attn.fused_attn = math.prod(self.grid) > 100
+            block.attn.to(dtype)
+            block.mlp.to(dtype)
+        self.register_buffer("mean", 2 * torch.tensor(dinov2.MEAN)[:, None, None] - 1)
+        self.register_buffer("std", 2 * torch.tensor(dinov2.STD)[:, None, None])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """For each tap, the patch tokens plus the class token: [N, 384, rows, columns]."""
+        net, sides = self.net, [dinov2.PATCH * count for count in self.grid]
+        images = images[:, :3]
+        while images.shape[2] >= 2 * sides[0]:  # bilinear resizing would skip most pixels
+            images = halve_size(images)
+        images = F.interpolate((images - self.mean) / self.std, sides, mode="bilinear")
+        x = at_least_fp32(net.patch_embed(images.to(self.dtype)))
+        streams = [torch.cat([net.cls_token.expand(len(x), -1, -1), x], 1) + net.pos_embed]
+        for block in net.blocks:
+            x = streams[-1] + block.attn(block.norm1(streams[-1]).to(self.dtype))
+            streams.append(x + block.mlp(block.norm2(x).to(self.dtype)))
+        tokens = ((streams[tap][:, 1:] + streams[tap][:, :1]).to(self.dtype) for tap in self.taps)
+        return [each.unflatten(1, self.grid).permute(0, 3, 1, 2) for each in tokens]
+
+
+def _normed_conv(inputs: int, outputs: int, side: int) -> Conv:
+    conv = Conv(inputs, outputs, side, bias=False)  # batch norm or the paired loss would cancel one
+    nn.init.normal_(conv.weight, std=HEAD_STD)
+    spectral_norm(conv)
+    return conv
+
+
+class Head(nn.Module):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.first, self.second = _normed_conv(TOKEN, width, 1), _normed_conv(width, width, 3)
+        self.first_norm = nn.BatchNorm2d(width, track_running_stats=False)
+        self.second_norm = nn.BatchNorm2d(width, track_running_stats=False)
+        self.score = _normed_conv(width, 1, 1)
+        self.classes = ClassVectors(classes, width) if classes else None
+
+    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
+        """A score for each token, [N, rows·columns]."""
+        h = leaky(self.first_norm(self.first(tokens)))
+        h = (h + leaky(self.second_norm(self.second(h)))) / HE_GAIN
+        scores = at_least_fp32(self.score(h)[:, 0])
+        if self.classes:
+            directions = self.classes(labels).to(h.dtype)[:, :, None, None] / h.shape[1] ** 0.5
+            scores = scores + (h * directions).sum(1)
+        return scores.flatten(1)

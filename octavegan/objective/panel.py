@@ -1,0 +1,130 @@
+"""One generator before a panel of critics, who score each fake against a real.
+
+The loss is relativistic (Jolicoeur-Martineau, 2018), and a lazy R1 penalty steadies the pixel
+critic. One pass of the generator, and one of the frozen network, serve both updates.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from octavegan.nets.frozen import Backbone
+from octavegan.nets.octave import Generator, PixelCritic
+from octavegan.objective import augment
+from octavegan.objective.moments import MomentGaps
+from octavegan.objective.penalties import slopes
+from octavegan.objective.tasks import CRITIC, GENERATOR, Quiz
+from octavegan.ops import from_pixels
+from octavegan.plan import Draw, Inputs, Phase, Update
+
+PENALTY_INTERVAL = 16
+
+
+class _Exhibit(NamedTuple):
+    images: Tensor
+    augmented: Tensor
+    tokens: Sequence[Tensor]
+
+    def detached(self) -> "_Exhibit":
+        tokens = [each.detach() for each in self.tokens]
+        return _Exhibit(self.images.detach(), self.augmented.detach(), tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Panel:
+    """Trains the groups "d" and "g". Fakes borrow the reals' labels."""
+
+    generator: Generator
+    critic: PixelCritic
+    backbone: Backbone | None
+    heads: nn.ModuleList  # one for each of the backbone's taps
+    moments: MomentGaps | None
+    moment_weight: float
+    quiz: Quiz  # for the pixel critic
+    batch: int
+    mirror: bool
+    augmentations: Sequence[augment.Augmentation]
+    gamma: float
+    dtype: torch.dtype
+
+    def phases(self) -> list[Phase]:
+        coins = Draw("uniform", (self.batch, augment.COINS))
+        for_reals = {"mirror": Draw("uniform", (self.batch,)), "reals": coins}
+        noise = Draw("normal", (self.batch, sum(self.generator.noises)))
+        draws = for_reals | {"fakes": coins, "noise": noise} | self.quiz.draws()
+        penalty = Phase(
+            run=self._penalty,
+            reals=self.batch,
+            draws=for_reals,
+            every=PENALTY_INTERVAL,
+            partial=True,
+        )
+        return [Phase(run=self._play, reals=self.batch, draws=draws), *[penalty] * bool(self.gamma)]
+
+    def _play(self, inputs: Inputs) -> Iterator[Update]:
+        noise, labels = inputs.draws["noise"], inputs.labels
+        drawn = self.generator(self.generator.code(noise, labels), noise, self.dtype)
+        reals = self._exhibit(self._reals(inputs), inputs.draws["reals"])
+        fakes = self._exhibit(drawn, inputs.draws["fakes"])
+
+        shown = [reals.augmented, fakes.augmented.detach(), *self.quiz.posed(reals.images, inputs)]
+        (real, fake, *_), (_, _, *answered) = self._pixel_verdicts(shown, labels)
+        leads = [real - fake, *self._token_leads(reals, fakes.detached(), labels)]
+        loss, stats = self.quiz.marked(answered, inputs, CRITIC)
+        stats |= {"score/real": real.mean(), "score/fake": fake.mean()}
+        loss = loss + _weighed([F.softplus(-lead) for lead in leads])
+        yield Update({"d": loss}, stats)
+
+        with torch.no_grad():
+            (real,), _ = self._pixel_verdicts([reals.augmented], labels)
+        shown = [fakes.augmented, *self.quiz.posed(fakes.images, inputs)]
+        (fake, *_), (_, *answered) = self._pixel_verdicts(shown, labels)
+        leads = [real - fake, *self._token_leads(reals, fakes, labels)]
+        loss, stats = self.quiz.marked(answered, inputs, GENERATOR)
+        if self.moments:
+            stats["moment_gap"] = self.moments(reals.tokens, fakes.tokens)
+            loss = loss + self.moment_weight * stats["moment_gap"]
+        yield Update({"g": loss + _weighed([F.softplus(lead) for lead in leads])}, stats)
+
+    def _penalty(self, inputs: Inputs) -> Iterator[Update]:
+        def score(images: Tensor) -> Tensor:
+            images = augment.augmented(images, inputs.draws["reals"], self.augmentations)
+            return self.critic(images, inputs.labels, 1, self.dtype)[0]
+
+        penalty = slopes(score, self._reals(inputs)).square().mean()
+        yield Update({"d": PENALTY_INTERVAL * self.gamma / 2 * penalty}, {"penalty": penalty})
+
+    def _reals(self, inputs: Inputs) -> Tensor:
+        pixels = inputs.pixels
+        pixels = augment.mirrored(pixels, inputs.draws["mirror"]) if self.mirror else pixels
+        return from_pixels(pixels, self.dtype)
+
+    def _exhibit(self, images: Tensor, coins: Tensor) -> _Exhibit:
+        augmented = augment.augmented(images, coins, self.augmentations)
+        return _Exhibit(images, augmented, self.backbone(augmented) if self.backbone else [])
+
+    def _pixel_verdicts(
+        self, batches: list[Tensor], labels: Tensor
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Each batch's scores, and each batch's features."""
+        parts = len(batches)
+        scores, features = self.critic(torch.cat(batches), labels.repeat(parts), parts, self.dtype)
+        return scores.chunk(parts), features.chunk(parts)
+
+    def _token_leads(self, reals: _Exhibit, fakes: _Exhibit, labels: Tensor) -> list[Tensor]:
+        """By how much each head prefers the real, token by token."""
+        # One batch: normalised apart, reals and fakes would lose the difference of their means.
+        return [
+            torch.sub(*head(torch.cat([real, fake]), labels.repeat(2)).chunk(2))
+            for head, real, fake in zip(self.heads, reals.tokens, fakes.tokens, strict=True)
+        ]
+
+
+def _weighed(losses: list[Tensor]) -> Tensor:
+    """The pixel critic's comes first, and counts as much as all the heads together."""
+    total = losses[0].mean()
+    return total + torch.stack(losses[1:]).mean() if losses[1:] else total

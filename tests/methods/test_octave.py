@@ -1,0 +1,174 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import octavegan
+from octavegan import InputError
+from octavegan.objective.augment import augmented
+from octavegan.presets import compose
+from octavegan.sampler import Pictures
+from octavegan.storage import read_tensors
+from tests.helpers import (
+    dino_folder,
+    noise_images,
+    random_dino,
+    read_log,
+    relative_error,
+    setup_of,
+    step_of,
+    tiny_plan,
+    train_tiny,
+    watched,
+)
+from tests.reference import octave as reference
+
+EVERYTHING = {"method.augment": ["colour", "shift", "cutout"], "method.gamma": 0.3}
+EVERYTHING |= {"method.lr": 0.005, "method.critic_rate": 0.8}
+
+
+def paired(preset, classes, dtype):
+    config, plan = tiny_plan(preset, classes=classes, dtype=dtype, changes=EVERYTHING)
+    with torch.no_grad():
+        for name, parameter in plan.nets.named_parameters():
+            if name.endswith(("noise_strength", "spread_weight")):
+                parameter.fill_(0.3)
+    if dtype == torch.float64:
+        for module in (plan.nets, plan.sampler, plan.frozen):
+            module.double()
+    step, method = step_of(plan), config.method
+    dino = random_dino().double() if method.frozen else None
+    plain = reference.Trainer(plan.nets, dino, side=method.frozen_side, taps=method.taps, gamma=0.3)
+    return step, plain, *watched(step, plan.nets)
+
+
+@pytest.mark.parametrize(
+    ("preset", "classes"), [("octave", ()), ("octave", ("a", "b")), ("octave-scratch", ())]
+)
+def test_steps_match_a_plain_float64_loop(preset, classes):
+    step, plain, found, batches = paired(preset, classes, torch.float64)
+    for index in (15, 16, 17):  # the penalty comes in the middle one
+        batches.clear()
+        step(0.0, index, 8 * index)
+        assert len(batches) == 1 + (index == 16)
+        plain.step(batches)
+        for net in ("g.", "d.", "heads.")[: 3 if preset == "octave" else 2]:
+            names = [name for name in plain.gradients if name.startswith(net)]
+            assert relative_error(*([g[n] for n in names] for g in (found, plain.gradients))) < 1e-4
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 0.01), (torch.bfloat16, 0.25)])
+def test_working_precisions_stay_close_to_float64(dtype, tolerance):
+    step, plain, found, batches = paired("octave", (), dtype)
+    step(0.0, 1, 0)
+    plain.step(batches)
+    assert relative_error(found.values(), [plain.gradients[name] for name in found]) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("size", "images", "gigabytes", "expected"),
+    [
+        (
+            256,
+            160,
+            80,
+            {"batch": 32, "gamma": 0.8, "frozen_side": 224, "max_width": 256, "minutes": 5},
+        ),
+        (32, 50_000, 80, {"batch": 128, "gamma": 0.02, "frozen_side": 112, "augment": ("shift",)}),
+        (256, 50, 8, {"batch": 16, "augment": ("colour", "shift", "cutout")}),
+        (1024, 1_000_000, 8, {"batch": 4, "augment": ("shift",), "minutes": 89}),
+        (64, 2000, None, {"batch": 16, "max_width": 64, "minutes": 15}),
+    ],
+)
+def test_settings_follow_from_the_data_and_the_hardware(
+    size, images, gigabytes, expected, monkeypatch
+):
+    card = SimpleNamespace(total_memory=(gigabytes or 0) * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    setup = replace(
+        setup_of(4, dtype=torch.bfloat16),
+        pictures=Pictures(size=size, channels=3),
+        images=range(images),
+    )
+    config = compose(changes={"method.head_width": 24}).filled(
+        setup, torch.device("cuda" if gigabytes else "cpu")
+    )
+    found = config.method.model_dump() | {"minutes": config.train.minutes}
+    assert {name: found[name] for name in expected} == expected
+    assert found["head_width"] == 24
+
+
+def test_colour_changes_leave_transparency_alone():
+    images = torch.rand(4, 4, 8, 8)
+    changed = augmented(images, torch.rand(4, 7), ["colour"])
+    assert torch.equal(changed[:, 3], images[:, 3])
+    assert not torch.allclose(changed[:, :3], images[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("size", "channels", "levels"),
+    [("24x16", 3, "6x4 12x8 24x16"), ("30x45", 1, "4x6 8x12 15x23 30x45"), (5, 4, "5x5")],
+)
+def test_any_size_and_kind_of_picture_trains(size, channels, levels):
+    settings = {"data.channels": channels, "method.augment": ["colour", "shift", "cutout"]}
+    run = train_tiny(noise_images(3, 48, channels), settings, preset="octave", size=size, images=8)
+    model = octavegan.load(run)
+    assert list(octavegan.levels(model, [0]))[::3] == levels.split()
+    assert model.sample([0]).shape == (1, *model.size[::-1], channels)
+
+
+def test_the_frozen_network_is_not_stored_and_not_needed_for_sampling(photos, tmp_path):
+    (tmp_path / "dino").symlink_to(dino_folder())
+    run = train_tiny(photos, preset="octave", weights="dino")
+    assert run.checkpoint.stat().st_size < 5e6
+    assert "dino" not in str(read_tensors(run.latest, "model")[0])
+    run.config.write_text(run.config.read_text().replace(dino_folder().name, "gone"))
+    assert octavegan.load(run).sample([0]).shape == (1, 16, 16, 3)
+    with pytest.raises(InputError, match="no weights at"):
+        octavegan.resume(run, images=4)
+    assert read_log(octavegan.resume(run, images=4, weights="dino"))[-1]["images"] > 64
+
+
+def test_without_the_frozen_network_it_stops_before_reading_the_data(photos, monkeypatch):
+    def unreachable(*_):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    with pytest.raises(InputError, match=r"no network\n.*--weights.*--preset octave-scratch"):
+        octavegan.train(photos)
+    assert not (photos.parent / "cache").exists()
+
+
+def test_the_learning_rate_cools_down_and_an_extension_warms_it_again(photos):
+    settings = {"log.seconds": 0, "method.gamma": 0, "method.lr": 0.004}
+    run = octavegan.resume(
+        train_tiny(photos, settings, preset="octave-scratch", images=32), images=16
+    )
+    quarters = [round(line["lr"] / 0.001, 6) for line in read_log(run)]
+    assert quarters == [4, 4, 4, 4, 3, 2, 1, 0, 4, 4, 2, 0]
+
+
+def test_class_folders_get_a_hint(photos, capsys):
+    for classes, hints in ((False, 1), (True, 0)):
+        train_tiny(photos, preset="octave-scratch", classes=classes, images=4)
+        assert capsys.readouterr().err.count("Hint: --classes") == hints
+
+
+def test_transparency_is_kept_learnt_and_written(tmp_path):
+    sprite = np.zeros((8, 8, 4), np.uint8)
+    sprite[..., :3], sprite[:, :4] = (9, 99, 9), (200, 30, 30, 255)
+    sprite[:, 4:6] = (30, 30, 200, 128)
+    (tmp_path / "sprites").mkdir()
+    Image.fromarray(sprite).save(tmp_path / "sprites" / "one.png")
+    settings = {"data.channels": 4, "data.mirror": False, "method.augment": "none"}
+    assert (
+        octavegan.inspect("sprites", settings=settings).pixels[0, :, 6:] == (255, 255, 255, 0)
+    ).all()
+    run = train_tiny("sprites", settings, preset="octave-scratch", images=4000, batch=8)
+    drawn = octavegan.load(run).sample(range(8)).astype(int)
+    assert np.abs(drawn[:, :, :6] - sprite[:, :6]).mean() < 30
+    assert drawn[:, :, 6:, 3].mean() < 40
+    assert octavegan.nearest(run, noise_images(3, 8), count=2).columns["sample"].shape[3] == 3
