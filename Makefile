@@ -16,9 +16,9 @@ test: .venv/.installed
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
-# On a machine with a CUDA GPU: make gpu-check DATA=folder/of/256px/photos
+# On a machine with a CUDA GPU: make gpu-check DATA=folder/of/256px/photos [HELD_OUT=others] [PARTS=bench]
 gpu-check: .venv/.peers
-	PYTHON=$(BIN)/python bash benchmarks/gpu_check.sh "$(DATA)"
+	PYTHON=$(BIN)/python bash benchmarks/gpu_check.sh "$(DATA)" "$(HELD_OUT)" $(PARTS)
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,12 +1,31 @@
 #!/usr/bin/env bash
-# Everything that needs a CUDA GPU: its tests, the step ratios, and a run through every stage
-# to 256 px. Results land in build/.
+# Everything that needs a CUDA GPU, in parts that can also be run one at a time:
+#   gpu_check.sh DATA [HELD_OUT [PART...]]
+# The octave part scores against HELD_OUT, which by default is DATA. Results land in build/.
 set -euo pipefail
 data=${1:?give a folder or archive of photos}
+held_out=${2:-$data}
+parts=${*:3}
 python=${PYTHON:-python3}
-run=build/gpu-run-$(date +%s)
+out=build/gpu-$(date +%s)
+mkdir -p "$out"
 
-"$python" -m pytest tests/training/test_cuda.py
-"$python" -m benchmarks --device cuda
-"$python" -m octavegan train "$data" --preset pggan --size 256 --minutes 6 --device cuda --out "$run"
-"$python" -m octavegan sample "$run" --seeds 0-15 --device cpu --out "$run.png"
+for part in ${parts:-tests octave bench pggan}; do
+  case $part in
+    tests) "$python" -m pytest tests/training/test_cuda.py ;;
+    bench) "$python" -m benchmarks --device cuda --out "$out/bench.json" ;;
+    octave)
+      time "$python" -m octavegan train "$data" --device cuda --out "$out/octave"
+      "$python" -m octavegan sample "$out/octave" --seeds 0-15 --device cpu --out "$out/octave.png"
+      "$python" -m octavegan evaluate "$out/octave" "$held_out" --features inception-tv \
+        --count 2500 --json | tee "$out/scores.json"
+      "$python" -m octavegan nearest "$out/octave" "$data" --out "$out/nearest.png"
+      ;;
+    pggan)
+      "$python" -m octavegan train "$data" --preset pggan --size 256 --minutes 6 --device cuda \
+        --out "$out/pggan"
+      "$python" -m octavegan sample "$out/pggan" --seeds 0-15 --device cpu --out "$out/pggan.png"
+      ;;
+    *) echo "There is no part $part. Choose from: tests octave bench pggan" >&2; exit 2 ;;
+  esac
+done

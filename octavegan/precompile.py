@@ -16,12 +16,11 @@ from octavegan.config import Settings
 from octavegan.data.batches import Batches
 from octavegan.data.locate import cache_root
 from octavegan.data.view import View
-from octavegan.errors import first_line
 from octavegan.hardware import describe, place
 from octavegan.methods import AnyMethod
 from octavegan.methods.base import Setup
 from octavegan.sampler import Pictures
-from octavegan.training.background import Compiler, program_path
+from octavegan.training.background import Compiler, frequent, program_path
 from octavegan.training.step import Step
 
 
@@ -39,6 +38,7 @@ class Specification(Settings):
 
 def compiler_for(method: AnyMethod, setup: Setup, device: torch.device) -> Compiler:
     classes = tuple(map(str, range(len(setup.pictures.classes))))  # their names do not matter
+    weights = method.frozen_weights(setup.weights)
     text = Specification(
         method=method,
         pictures=Pictures(
@@ -47,7 +47,7 @@ def compiler_for(method: AnyMethod, setup: Setup, device: torch.device) -> Compi
         batch=setup.batch,
         mirror=setup.mirror,
         dtype=str(setup.dtype).removeprefix("torch."),
-        weights=setup.weights,
+        weights=weights and weights.absolute(),
         device=device.type,
     ).model_dump_json()
     key = hashlib.sha256(f"{text} {torch.__version__} {sys.version} {describe(device)}".encode())
@@ -75,7 +75,7 @@ def compile_stage(wanted: Specification, name: str, folder: Path) -> None:
         place(module, device)
     (stage,) = (stage for stage in plan.stages if stage.name == name)
     step = Step(plan, stage, Batches(setup.images, setup.labels, [], 0, device), seed=0)
-    for index, phase in enumerate(step.inputs):
+    for index, phase in enumerate(frequent(stage)):
         trace(step, phase).save(program_path(folder, index))
 
 
@@ -86,9 +86,4 @@ def _end_with_the_run() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_the_run, daemon=True).start()
-    try:
-        compile_stage(
-            Specification.model_validate_json(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
-        )
-    except Exception as error:  # the run shows the last line
-        sys.exit(first_line(error))
+    compile_stage(Specification.model_validate_json(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))

@@ -43,7 +43,7 @@ class RunConfig(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     start: Start = Start()
-    method: AnyMethod = Progressive()
+    method: AnyMethod = Octave()
 
     def filled(self, setup: Setup, device: torch.device) -> Self:
         """With the method's own choice for whatever is still None."""
@@ -82,7 +82,7 @@ def pggan_quick(cuda: bool) -> RunConfig:
 
 def pggan(cuda: bool) -> RunConfig:
     """Progressive GAN as in the paper: WGAN-GP, 19 million images."""
-    return RunConfig()
+    return RunConfig(method=Progressive())
 
 
 def pggan_lsgan(cuda: bool) -> RunConfig:

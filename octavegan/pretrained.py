@@ -24,13 +24,20 @@ def from_hub(repository: str, given: Path | None, remedy: str) -> Path:
     """Its `model.safetensors`, which is fetched once unless that file or its folder is `given`."""
     if given:
         return _existing(given / "model.safetensors" if given.is_dir() else given)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     # The cached copy comes first: it needs no network, and scores stay comparable.
     if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)
     ui.say(f"Downloading {repository} from the Hugging Face hub, once.")
     try:
+        # Offline, the download itself would go on retrying for a long time.
+        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=10)
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub and its HTTP client share no base class
         raise InputError(f"Cannot download {repository}: {first_line(error)}\n{remedy}") from None
@@ -49,17 +56,18 @@ def standard_inception(given: Path | None, remedy: str) -> Path:
     return path
 
 
-def built(build: Callable[[dict[str, Tensor]], T], path: Path, name: str) -> T:
+def built(
+    build: Callable[[dict[str, Tensor]], T], path: Path, name: str, pickled: bool = False
+) -> T:
     """A network from the tensors in `path`. No code in the file is run."""
     try:
-        is_pickle = path.suffix != ".safetensors"
-        return build(torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path))
+        return build(torch.load(path, "cpu", weights_only=True) if pickled else load_file(path))
     except (SafetensorError, UnpicklingError, EOFError, KeyError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise
         raise InputError(
             f"{path} does not hold the weights of {name}, or is cut short. Fetch it again."
-        ) from None
+        ) from error
 
 
 def sha256(path: Path) -> str:

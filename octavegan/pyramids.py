@@ -4,6 +4,7 @@ A ladder is a list of sizes, and every list here runs from the coarsest to the f
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -77,20 +78,27 @@ def _bilinear(images: Tensor, size: Size) -> Tensor:
     return F.interpolate(images, (size.height, size.width), mode="bilinear", align_corners=True)
 
 
-def _blur(images: Tensor, stride: int) -> Tensor:
-    taps, channels = images.new_tensor([1, 4, 6, 4, 1]) / 16, images.shape[1]
-    kernel = torch.outer(taps, taps).expand(channels, 1, 5, 5)
-    return F.conv2d(F.pad(images, [2] * 4, "reflect"), kernel, stride=stride, groups=channels)
+@lru_cache(maxsize=32)
+def _blur_weights(side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The binomial filter along one axis, reflected at its ends, as a matrix [side, side].
+
+    Two such products are quicker than a convolution over so few channels.
+    """
+    padded = F.pad(torch.eye(side, dtype=dtype, device=device), (2, 2), "reflect")
+    return (padded.unfold(1, 5, 1) @ padded.new_tensor([1, 4, 6, 4, 1]) / 16).T
 
 
 def _blur_down(images: Tensor, size: Size) -> Tensor:
-    return _sized(_blur(images, stride=2), size)
+    across, down = (
+        _blur_weights(side, images.dtype, images.device)[::2] for side in size_of(images)
+    )
+    return _sized(down @ (images @ across.T), size)
 
 
 def _blur_up(images: Tensor, size: Size) -> Tensor:
-    spread = images.new_zeros(*images.shape[:2], size.height, size.width)
-    spread[:, :, ::2, ::2] = 4 * images
-    return _blur(spread, stride=1)
+    """As if the pixels stood at the even places among zeros."""
+    across, down = (2 * _blur_weights(side, images.dtype, images.device)[:, ::2] for side in size)
+    return down @ images @ across.T
 
 
 def _sized(images: Tensor, size: Size) -> Tensor:

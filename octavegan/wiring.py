@@ -90,6 +90,11 @@ def train(
         ui.say(f"Classes: {', '.join(pictures.classes)}")
     elif len(dataset.classes) > 1 and not position.images:
         ui.say(f"Hint: --classes would use the {len(dataset.classes)} subfolders as labels.")
+    if (
+        any(note.startswith("transparency") for note in dataset.contents.notes)
+        and not position.images
+    ):
+        ui.say("Hint: --set data.channels=4 would keep the transparency.")
     ui.say(
         f"Training {config.preset} for {length} on {describe(device)}, {precision}, in {run.path}"
     )

@@ -41,9 +41,7 @@ def test_help_loads_no_heavy_library():
 
 def test_train_resume_and_sample(command, photos):
     (photos / "warm" / "[bold]\x1b[2J.png").write_bytes(b"")
-    status, out, err = command(
-        "train photos --images 64 --classes --out run", *TINY_FLAGS
-    )
+    status, out, err = command("train photos --images 64 --classes --out run", *TINY_FLAGS)
     assert (status, out) == (0, "run\n")
     assert err.index("skipped warm/[bold]\\x1b[2J.png: the file is empty") < err.index("Stage 1/3")
     assert command("resume run --images 16")[0] == 0

@@ -23,7 +23,9 @@ def test_later_layers_win_and_a_length_replaces_the_other_unit(tmp_path):
 
 def test_assignments_take_each_settings_own_type():
     typed = ["method.lr=2e-3", "method.batch=8, 4", "data.mirror=False", "data.size = 96X64"]
-    config = compose("pggan", changes=dict(map(parse_assignment, [*typed, 'method.loss.kind="lsgan"'])))
+    config = compose(
+        "pggan", changes=dict(map(parse_assignment, [*typed, 'method.loss.kind="lsgan"']))
+    )
     assert (config.method.lr, config.method.batch) == ((0.002,), (8, 4))
     assert (config.data.mirror, config.data.size, config.method.loss.kind) == (
         False,

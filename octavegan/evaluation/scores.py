@@ -54,6 +54,7 @@ class Scorer:
             "floor_images": half,
             "patches_per_image": swd.PATCHES,
             "directions": swd.DIRECTIONS,
+            "products": str(swd.product_type(self.device)).removeprefix("torch."),
         }
         if count < swd.IMAGES:
             self.notes.append(f"SWD is biased upward by {count:,} images, of the usual 16,384.")

@@ -26,18 +26,21 @@ ELSEWHERE = {
     "critic_rate": 0.5,
 }
 THUMBNAIL_PIXELS = 32 * 32
-MANY_IMAGES = 10_000  # from here on a run sees each too seldom for its critics to memorise them
+# From so many images on, a default run sees each too seldom for its critics to memorise them.
+MANY_IMAGES = {"cuda": 10_000, "other": 500}
 MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
-HOST_BYTES = 3 * 2**30
+CPU_STEP_BYTES = 3 * 2**30
 
 
 def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
     relative = math.prod(size) / THUMBNAIL_PIXELS
     sides = (112, 224) if cuda else (84, 84)
-    plenty = relative <= 1 or images >= MANY_IMAGES
+    # A run as short as a CPU's does not see through colour changes, and comes out washed.
+    strong = ("colour", "shift", "cutout") if cuda else ("shift", "cutout")
+    plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
     return (ON_CUDA if cuda else ELSEWHERE) | {
         "frozen_side": sides[relative > 1],
-        "augment": ("shift",) if plenty else ("colour", "shift", "cutout"),
+        "augment": ("shift",) if plenty else strong,
         "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
     }
 
@@ -50,7 +53,7 @@ def minutes(size: Size, images: int, cuda: bool) -> int:
 
 def batch(size: Size, image_bytes: float, device: torch.device) -> int:
     """The preferred one, halved until it fits."""
-    preferred, room = 16, float(HOST_BYTES)
+    preferred, room = 16, float(CPU_STEP_BYTES)
     if device.type == "cuda":
         preferred = 128 if math.prod(size) <= THUMBNAIL_PIXELS else 32
         room = MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory

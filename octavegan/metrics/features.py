@@ -169,4 +169,5 @@ class Network:
 
     @cached_property
     def _extract(self) -> Extractor:
-        return pretrained.built(partial(self.kind.build, self.device), self.path, self.name)
+        build = partial(self.kind.build, self.device)
+        return pretrained.built(build, self.path, self.name, pickled=self.name == STANDARD)

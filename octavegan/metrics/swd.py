@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from octavegan.config import Size
+from octavegan.hardware import pick_dtype
+from octavegan.ops import at_least_fp32
 from octavegan.parallel import in_parallel
 from octavegan.pyramids import GAUSSIAN, halvings
 
 IMAGES, PATCHES, PATCH_SIDE, DIRECTIONS = 16_384, 128, 7, 512
 MIN_LEVEL_SIDE = 16
 SPOOL_BYTES = 2**26  # of one level's patches stay in memory; more go to a scratch file
-PROJECTED = 2**26  # values sorted at once
+PROJECTED, CACHED = 2**24, 2**18  # values projected at once, and sorted at once by a thread
 
 
 def random_patches(images: Tensor, count: int, side: int, random: np.random.Generator) -> Tensor:
@@ -33,24 +35,36 @@ def random_directions(count: int, dimensions: int, seed: int) -> Tensor:
     return torch.nn.functional.normalize(torch.from_numpy(normals), dim=1)
 
 
-def sorted_projections(patches: Tensor, directions: Tensor) -> Tensor:
-    """[directions, patches], each row rising."""
-    projections = directions.to(patches) @ patches.flatten(1).T
-    if not projections.is_cpu:
-        return projections.sort().values
-    # NumPy's vectorised sort is many times faster than PyTorch's, which also finds indices.
-    for _ in in_parallel(np.ndarray.sort, np.array_split(projections.numpy(), 16)):
-        pass
-    return projections
-
-
 def sliced_distance(a: Tensor, b: Tensor, directions: Tensor) -> float:
     """The mean, over unit `directions`, of the distance between two equally large sets."""
     total = 0.0
-    for some in directions.split(max(PROJECTED // len(a), 1)):
-        gaps = sorted_projections(a, some).sub_(sorted_projections(b, some))
-        total += gaps.abs_().mean(1).sum().item()
+    for some in directions.to(a).split(max(PROJECTED // len(a), 1)):
+        first, second = (some @ patches.flatten(1).T for patches in (a, b))  # [directions, N]
+        if a.is_cpu:  # a few directions at a time, which then stay in the processor's cache
+            rows = max(CACHED // len(a), 1)
+            total += sum(
+                in_parallel(_gaps, zip(first.split(rows), second.split(rows), strict=True))
+            )
+        else:
+            total += _gaps((first, second))
     return total / len(directions)
+
+
+def _gaps(projections: tuple[Tensor, Tensor]) -> float:
+    first, second = (_sorted(at_least_fp32(each)) for each in projections)
+    return first.sub_(second).abs_().mean(1).sum().item()
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    if not rows.is_cpu:
+        return rows.sort().values
+    rows.numpy().sort()  # many times faster than PyTorch's, which also finds the indices
+    return rows
+
+
+def product_type(device: torch.device) -> torch.dtype:
+    """Of the projections. Rounding both sets to bf16's grid moves a distance by about 0.1%."""
+    return pick_dtype("auto" if device.type == "cpu" else "fp32", device)
 
 
 def standardised(patches: Tensor) -> Tensor:
@@ -70,7 +84,7 @@ class PatchSet:
         randoms = [np.random.default_rng([seed, min(size)]) for size in self.sizes]
         for pixels in batches:
             self.channels, self.device = pixels.shape[3], pixels.device
-            levels = GAUSSIAN.laplacian(pixels.permute(0, 3, 1, 2) - 127.5, self.sizes)
+            levels = GAUSSIAN.laplacian(pixels.permute(0, 3, 1, 2).contiguous() - 127.5, self.sizes)
             for level, file, random in zip(levels, self.files, randoms, strict=True):
                 patches = random_patches(level.half().contiguous(), PATCHES, PATCH_SIDE, random)
                 file.write(patches.contiguous().cpu().numpy().data)
@@ -82,9 +96,10 @@ class PatchSet:
                 stored = torch.empty(file.tell() // 2, dtype=torch.float16)
                 file.seek(0)
                 file.readinto(stored.numpy().data.cast("B"))
-            yield standardised(
-                stored.to(self.device).float().view(-1, self.channels, PATCH_SIDE**2)
-            )
+            patches = stored.to(self.device).float().view(-1, self.channels, PATCH_SIDE**2)
+            patches = standardised(patches).to(product_type(self.device))
+            del stored
+            yield patches
 
 
 def swd(a: PatchSet, b: PatchSet, seed: int) -> dict[int, float]:

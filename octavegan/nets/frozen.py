@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from octavegan.config import Size
 from octavegan.nets import dinov2
 from octavegan.nets.layers import HE_GAIN, ClassVectors, leaky
-from octavegan.nets.ordinary import Conv
+from octavegan.nets.ordinary import BatchNorm, Conv
 from octavegan.ops import at_least_fp32, halve_size
 
 TOKEN = 384
@@ -78,8 +78,8 @@ class Head(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.first, self.second = _normed_conv(TOKEN, width, 1), _normed_conv(width, width, 3)
-        self.first_norm = nn.BatchNorm2d(width, track_running_stats=False)
-        self.second_norm = nn.BatchNorm2d(width, track_running_stats=False)
+        self.first_norm = BatchNorm(width, track_running_stats=False)
+        self.second_norm = BatchNorm(width, track_running_stats=False)
         self.score = _normed_conv(width, 1, 1)
         self.classes = ClassVectors(classes, width) if classes else None
 

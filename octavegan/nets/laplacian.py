@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from octavegan.config import Size
-from octavegan.nets.ordinary import Conv, Linear, dropout
+from octavegan.nets.ordinary import BatchNorm, Conv, Linear, dropout
 from octavegan.ops import at_least_fp32, one_hot, with_label
 
 Coins = Mapping[str, Tensor]
@@ -143,7 +143,7 @@ class SmallRefiner(Refiner):
 
 def _normed_conv(inputs: int, outputs: int, side: int, groups: int = 1) -> nn.Sequential:
     conv = Conv(inputs, outputs, side, groups=groups)
-    return nn.Sequential(conv, nn.ReLU(inplace=True), nn.BatchNorm2d(outputs, affine=False))
+    return nn.Sequential(conv, nn.ReLU(inplace=True), BatchNorm(outputs, affine=False))
 
 
 class LargeRefiner(Refiner):
@@ -155,7 +155,7 @@ class LargeRefiner(Refiner):
         self.second = _normed_conv(width(64), width(368), 7, groups=4)
         self.third = _normed_conv(width(368), width(128), 7, groups=4)
         self.fourth = _normed_conv(width(128) // 2, width(224), 5, groups=2)
-        self.out, self.norm = Conv(width(224), channels, 7), nn.BatchNorm2d(channels)
+        self.out, self.norm = Conv(width(224), channels, 7), BatchNorm(channels)
         self.coins = {"second": (width(368), 1, 1), "fourth": (width(224), 1, 1)}
 
     def residual(self, x: Tensor, coins: Coins) -> Tensor:

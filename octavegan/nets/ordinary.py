@@ -52,6 +52,12 @@ class DownConv(Conv):
         return F.conv2d(x, kernel.to(x.dtype), self.bias_for(x), 2, 1)
 
 
+class BatchNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        # On a Mac's GPU, its gradients are wrong for channels-last tensors.
+        return super().forward(x.contiguous() if x.is_mps else x)
+
+
 def dropout(x: Tensor, coins: Tensor | None) -> Tensor:
     """Drops half of `x`, by U(0, 1) draws that broadcast to it. Without them, it drops nothing."""
     return x if coins is None else x * (2 * (coins >= 0.5)).to(x.dtype)

@@ -10,7 +10,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from octavegan.config import Size
 from octavegan.nets.layers import HE_GAIN
-from octavegan.nets.ordinary import Conv, DownConv, Linear, UpConv
+from octavegan.nets.ordinary import BatchNorm, Conv, DownConv, Linear, UpConv
 from octavegan.ops import at_least_fp32, double_size, halve_size, with_label
 
 Layer = TypeVar("Layer", bound=Conv | Linear)
@@ -33,7 +33,7 @@ def head(features: int, outputs: int) -> Linear:
 class GeneratorBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.first_norm, self.second_norm = nn.BatchNorm2d(inputs), nn.BatchNorm2d(outputs)
+        self.first_norm, self.second_norm = BatchNorm(inputs), BatchNorm(outputs)
         self.first = _xavier(UpConv(inputs, outputs, 3), HE_GAIN)
         self.second = _xavier(Conv(outputs, outputs, 3), HE_GAIN)
         self.shortcut = _xavier(Conv(inputs, outputs, 1))
@@ -53,7 +53,7 @@ class Generator(nn.Module):
         self.classes, self.shape = classes, (start.height, start.width, widths[0])
         self.stem = _xavier(Linear(latent + classes, start.height * start.width * widths[0]))
         self.blocks = nn.Sequential(*(GeneratorBlock(*pair) for pair in pairwise(widths)))
-        self.norm = nn.BatchNorm2d(widths[-1])
+        self.norm = BatchNorm(widths[-1])
         self.rgb = _xavier(Conv(widths[-1], channels, 3))
 
     def forward(self, z: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 
 from octavegan import ui
 from octavegan.errors import first_line
+from octavegan.plan import Phase
 from octavegan.training.background import Compiler, Order
 from octavegan.training.program import Program
 from octavegan.training.settings import Mode
@@ -16,6 +17,7 @@ from octavegan.training.step import Step
 
 # A stage must outlast its compiling by enough to gain from it. A CPU gains less, and has to wait.
 WORTH_COMPILING_SECONDS = {"cuda": 120.0, "cpu": 1800.0}
+WORTH_LOADING_SECONDS = 30.0
 # A CPU step is never timed for this choice. Compiled code rounds differently, so a choice
 # that hung on the clock would break exact resume. This is the step of a narrow net.
 NOMINAL_CPU_STEP_SECONDS = 0.03
@@ -49,15 +51,21 @@ class Accelerator:
         self.eager, self.is_compiled = dict(step.runners), False
         if not (self.can_compile and self.mode == "compiled"):
             self._capture(step)
-            if not (self.can_compile and self._repays(step, stage_seconds)):
+            if not self.can_compile:
                 return self.name
-            if self.compiler:
-                self.order = Order(self.compiler, step.stage.name, len(step.inputs))
+            order = Order(self.compiler, step.stage) if self.compiler else None
+            cached = order and order.is_cached
+            least = WORTH_LOADING_SECONDS if cached else WORTH_COMPILING_SECONDS[self.device.type]
+            if stage_seconds(self._step_seconds(step)) < least:
+                return self.name
+            if order:
+                self.order = order
+                order.place()
                 return self.name
         from octavegan.training import trace  # importing the compiler takes seconds
 
         ui.say(f"Compiling the step for {step.stage.name}; this can take some minutes.")
-        self._switch(step, lambda: [trace.trace(step, phase) for phase in step.inputs])
+        self._switch(step, lambda: {phase: trace.trace(step, phase) for phase in step.inputs})
         return self.name
 
     def poll(self, step: Step) -> None:
@@ -75,7 +83,7 @@ class Accelerator:
             self.order.close()
         self.order = None
 
-    def _repays(self, step: Step, stage_seconds: Callable[[float], float]) -> bool:
+    def _step_seconds(self, step: Step) -> float:
         one_step = NOMINAL_CPU_STEP_SECONDS
         if self.device.type == "cuda":
             with step.rehearsal():
@@ -85,12 +93,12 @@ class Accelerator:
                 step(0.0, 0, 0)
                 torch.cuda.synchronize()
                 one_step = time.perf_counter() - began
-        return stage_seconds(one_step) >= WORTH_COMPILING_SECONDS[self.device.type]
+        return one_step
 
-    def _switch(self, step: Step, programs: Callable[[], list[Program]]) -> None:
-        def runners() -> Iterator[Runner]:
-            for phase, program in zip(step.inputs, programs(), strict=True):
-                yield partial(step.run_phase, phase, program.bound(step.plan))
+    def _switch(self, step: Step, programs: Callable[[], dict[Phase, Program]]) -> None:
+        def runners() -> Iterator[tuple[Phase, Runner]]:
+            for phase, program in programs().items():
+                yield phase, partial(step.run_phase, phase, program.bound(step.plan))
 
         step.runners.update(self.eager)  # frees any graphs
         self.can_compile = self.is_compiled = _attempt(step, "Compiling", runners())
@@ -100,17 +108,17 @@ class Accelerator:
         if self.can_capture:
             # Phases never overlap and keep their results outside the pool, so they share one.
             pool = torch.cuda.graph_pool_handle()
-            graphs = (_Graph(runner, pool) for runner in list(step.runners.values()))
+            graphs = ((phase, _Graph(runner, pool)) for phase, runner in step.runners.items())
             self.can_capture = _attempt(step, "CUDA graph capture", graphs)
 
 
-def _attempt(step: Step, route: str, runners: Iterator[Runner]) -> bool:
+def _attempt(step: Step, route: str, runners: Iterator[tuple[Phase, Runner]]) -> bool:
     """Replaces the runners and tries them once. On failure, says so and keeps the old ones."""
     before = dict(step.runners)
     try:
         with step.rehearsal():
             step(0.0, 0, 0)  # fills the inputs; a fault of the step itself would recur in training
-            step.runners.update(list(zip(before, runners, strict=True)))
+            step.runners.update(list(runners))
             step(0.0, 0, 0)
     except Exception as error:  # a missing compiler or Triton surfaces as one of many types
         step.runners.update(before)

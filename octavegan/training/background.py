@@ -1,12 +1,11 @@
 """Has another process compile a stage while this one trains, and finds it cached next time."""
 
-import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
 
+from octavegan.plan import Phase, Stage
 from octavegan.training.program import Program
 
 
@@ -22,41 +21,50 @@ def program_path(folder: Path, phase: int) -> Path:
     return folder / f"phase{phase}.json"
 
 
+def frequent(stage: Stage) -> list[Phase]:
+    """The phases that are worth waiting for. A lazy one is left as it is."""
+    return [phase for phase in dict.fromkeys(stage.phases) if phase.every == 1]
+
+
 class Order:
     """One stage's programs, which are cached or on their way."""
 
-    def __init__(self, compiler: Compiler, stage: str, phases: int) -> None:
-        folder = compiler.cache / stage
-        self.paths = [program_path(folder, phase) for phase in range(phases)]
-        self.process, self.errors = None, TemporaryFile()  # noqa: SIM115
-        if not all(path.exists() for path in self.paths):
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    def __init__(self, compiler: Compiler, stage: Stage) -> None:
+        self.compiler, self.folder = compiler, compiler.cache / stage.name
+        self.paths = {p: program_path(self.folder, i) for i, p in enumerate(frequent(stage))}
+        self.is_cached = all(path.exists() for path in self.paths.values())
+        self.log = self.folder / "compile.log"
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def place(self) -> None:
+        if self.is_cached:
+            return
+        self.compiler.cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds code
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self.log.open("wb") as log:
             # The worker ends when its standard input closes, so it cannot outlive a killed run.
             self.process = subprocess.Popen(
-                [*compiler.command, stage, os.fspath(folder)],
+                [*self.compiler.command, self.folder.name, self.folder],
                 cwd=Path(__file__).parents[2],  # where it finds this very package
                 stdin=subprocess.PIPE,
-                stdout=self.errors,
-                stderr=self.errors,
+                stdout=log,
+                stderr=log,
             )
 
     def is_ready(self) -> bool:
         return self.process is None or self.process.poll() is not None
 
-    def programs(self) -> list[Program]:
+    def programs(self) -> dict[Phase, Program]:
         if self.process and self.process.returncode:
-            self.errors.seek(0)
-            lines = self.errors.read().decode(errors="replace").strip().splitlines()
-            raise RuntimeError(lines[-1] if lines else "the compiler was stopped")
-        return list(map(Program.load, self.paths))
+            raise RuntimeError(f"see {self.log}")
+        return {phase: Program.load(path) for phase, path in self.paths.items()}
 
     def discard(self) -> None:
         """What failed to load or to run is compiled afresh next time."""
-        for path in self.paths:
+        for path in self.paths.values():
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
         if self.process:
             self.process.kill()
             self.process.communicate()
-        self.errors.close()

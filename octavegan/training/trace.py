@@ -2,17 +2,21 @@
 
 `torch.compile` cannot differentiate twice, as a gradient penalty must. So `make_fx` records
 the forward and backward passes together, and the compiler sees no autograd at all. All use of
-that experimental tool is in this file.
+these experimental tools is in this file.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._guards import TracingContext, tracing
 from torch._inductor import standalone_compile
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_structure, tree_unflatten
 
 from octavegan.plan import Phase
@@ -22,12 +26,14 @@ from octavegan.training.step import Step
 
 
 def inductor(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Any]:
-    """`examples` may be fake tensors. Only their layouts are read."""
-    layouts: list[Any] = [
-        torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in examples
-    ]
-    with torch.no_grad():
-        return standalone_compile(graph, layouts, dynamic_shapes="from_example_inputs")
+    """It sees only fake tensors laid out as `examples`, and so takes no memory for activations."""
+    with (mode := FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())):
+        layouts: list[Any] = [
+            torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
+            for t in examples
+        ]
+    with torch.no_grad(), tracing(TracingContext(mode)):
+        return standalone_compile(graph, layouts, dynamic_shapes="from_tracing_context")
 
 
 def trace(step: Step, phase: Phase) -> Program:
@@ -75,11 +81,16 @@ def _cut(whole: fx.GraphModule, results: list[Any]) -> Iterator[tuple[Ports, Cal
     number = {node: index for index, node in enumerate(everything)}
     first = sum(node.op == "placeholder" for node in everything)
     ends = [max(map(number.__getitem__, tree_leaves(each))) + 1 for each in results[:-1]]
-    for start, end, result in zip([first, *ends], [*ends, len(everything)], results, strict=True):
-        nodes = dict.fromkeys(everything[start:end])
-        sources = (source for node in nodes for source in node.all_input_nodes)
-        takes = list(dict.fromkeys(source for source in sources if source not in nodes))
-        gives = [node for node in nodes if any(user not in nodes for user in node.users)]
+    bodies = [
+        _with_views(everything[a:b], number) for a, b in pairwise([first, *ends, len(everything)])
+    ]
+    sources = [
+        list(dict.fromkeys(s for node in body for s in node.all_input_nodes if s not in body))
+        for body in bodies
+    ]
+    for index, (nodes, takes, result) in enumerate(zip(bodies, sources, results, strict=True)):
+        wanted = {*tree_leaves(result), *chain(*sources[index + 1 :])}
+        gives = [node for node in nodes if node in wanted]
         graph = fx.Graph()
         copies = {node: graph.placeholder(node.name) for node in takes}
         for node in nodes:
@@ -95,3 +106,19 @@ def _cut(whole: fx.GraphModule, results: list[Any]) -> Iterator[tuple[Ports, Cal
             {name: number[node] for name, node in result.stats.items()},
         )
         yield ports, inductor(fx.GraphModule(whole, graph), [node.meta["val"] for node in takes])
+
+
+def _with_views(nodes: list[fx.Node], number: dict[fx.Node, int]) -> dict[fx.Node, None]:
+    """`nodes`, and the earlier views that they read, in order.
+
+    The compiler keeps the strides of its outputs only if they are not views, so each piece takes
+    the underlying tensors and makes its own.
+    """
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        for source in pending.pop().all_input_nodes:
+            maker = source.all_input_nodes[0] if source.target is operator.getitem else source
+            if source not in found and getattr(maker.target, "is_view", False):
+                found.add(source)
+                pending.append(source)
+    return dict.fromkeys(sorted(found, key=number.__getitem__))

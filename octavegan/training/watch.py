@@ -119,7 +119,7 @@ class Watch:
         record, contest = header.get("record", {}), [stage.name, self.job.data_identity["digest"]]
         # Scores of other counts do not compare. A rough one displaces only another rough one.
         if record.get("contest") == contest and record["samples"] >= min(SAMPLES.values()):
-            if count < self.samples:
+            if count < min(record["samples"], self.samples):
                 return
             if count == record["samples"]:
                 if cost > record["cost"] * (1 if stage.judge else TOLERANCE):

@@ -133,10 +133,10 @@ def test_the_frozen_network_is_not_stored_and_not_needed_for_sampling(photos, tm
 
 
 def test_without_the_frozen_network_it_stops_before_reading_the_data(photos, monkeypatch):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError("no network")
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"no network\n.*--weights.*--preset octave-scratch"):
         octavegan.train(photos)
     assert not (photos.parent / "cache").exists()

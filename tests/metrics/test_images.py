@@ -21,6 +21,13 @@ def test_sliced_distance_matches_scipy(monkeypatch):
     assert found == pytest.approx(expected, rel=1e-9)
 
 
+def test_bf16_products_hardly_move_a_small_distance():
+    a, b = torch.tensor(np.random.default_rng(0).laplace(size=(2, 20_000, 49)), dtype=torch.float32)
+    directions = swd.random_directions(64, 49, seed=0)
+    rounded = swd.sliced_distance(a.bfloat16(), b.bfloat16(), directions)
+    assert rounded == pytest.approx(swd.sliced_distance(a, b, directions), rel=0.005)
+
+
 def test_swd_matches_plain_numpy_level_by_level(monkeypatch):
     monkeypatch.setattr(swd, "SPOOL_BYTES", 1000)  # through the scratch files
     reals = drawings()[:300]

@@ -4,7 +4,7 @@ import torch
 
 import octavegan
 from octavegan.hardware import exact_kernels
-from tests.helpers import read_log, relative_error, train_tiny
+from tests.helpers import dino_folder, drawings, read_log, relative_error, train_tiny
 from tests.training.test_modes import PLANS, bf16_gradient_error, outcome
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -29,6 +29,15 @@ def test_captured_steps_equal_eager(name, mode, label):
 @pytest.mark.parametrize("mode", ["graph", "compiled"])
 def test_bf16_steps_stay_close_to_fp32(mode):
     assert bf16_gradient_error(mode, "cuda") < 0.15
+
+
+def test_scores_on_the_gpu_equal_those_on_the_cpu():
+    options = {"features": "dinov2", "weights": dino_folder()}
+    on_gpu, on_cpu = (
+        octavegan.evaluate(drawings()[:40], drawings()[40:80], device=device, **options).scores
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu == pytest.approx(on_cpu, rel=0.01, abs=0.03)
 
 
 def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(photos):

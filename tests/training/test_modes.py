@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -187,4 +188,5 @@ def test_a_compiler_that_fails_in_the_background_is_announced(tmp_path, capsys):
     accelerator.order.process.wait()
     accelerator.poll(step)
     assert accelerator.name == "eager"
-    assert "goes on without it: no Triton" in capsys.readouterr().err
+    log = capsys.readouterr().err.partition("goes on without it: see ")[2].strip()
+    assert Path(log).read_text() == "no Triton\n"
