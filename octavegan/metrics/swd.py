@@ -10,14 +10,13 @@ from torch import Tensor
 
 from octavegan.config import Size
 from octavegan.hardware import pick_dtype
-from octavegan.ops import at_least_fp32
 from octavegan.parallel import in_parallel
 from octavegan.pyramids import GAUSSIAN, halvings
 
 IMAGES, PATCHES, PATCH_SIDE, DIRECTIONS = 16_384, 128, 7, 512
 MIN_LEVEL_SIDE = 16
 SPOOL_BYTES = 2**26  # of one level's patches stay in memory; more go to a scratch file
-PROJECTED, CACHED = 2**24, 2**18  # values projected at once, and sorted at once by a thread
+PROJECTED, CACHED = 2**26, 2**18  # values projected at once, and sorted at once by a thread
 
 
 def random_patches(images: Tensor, count: int, side: int, random: np.random.Generator) -> Tensor:
@@ -46,20 +45,24 @@ def sliced_distance(a: Tensor, b: Tensor, directions: Tensor) -> float:
                 in_parallel(_gaps, zip(first.split(rows), second.split(rows), strict=True))
             )
         else:
-            total += _gaps((first, second))
+            total += (first.sort().values - second.sort().values).abs().mean(1).sum().item()
     return total / len(directions)
 
 
 def _gaps(projections: tuple[Tensor, Tensor]) -> float:
-    first, second = (_sorted(at_least_fp32(each)) for each in projections)
-    return first.sub_(second).abs_().mean(1).sum().item()
+    """In NumPy, whose sort is many times faster than PyTorch's and which starts no threads."""
+    first, second = map(_as_array, projections)
+    first.sort()
+    second.sort()
+    first -= second
+    return float(np.abs(first, out=first).mean(1).sum())
 
 
-def _sorted(rows: Tensor) -> Tensor:
-    if not rows.is_cpu:
-        return rows.sort().values
-    rows.numpy().sort()  # many times faster than PyTorch's, which also finds the indices
-    return rows
+def _as_array(values: Tensor) -> np.ndarray:
+    if values.dtype != torch.bfloat16:
+        return values.numpy()
+    # NumPy has no bf16, which is the upper half of an fp32.
+    return np.left_shift(values.view(torch.uint16).numpy(), 16, dtype=np.uint32).view(np.float32)
 
 
 def product_type(device: torch.device) -> torch.dtype:

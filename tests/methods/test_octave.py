@@ -169,6 +169,8 @@ def test_transparency_is_kept_learnt_and_written(tmp_path):
     ).all()
     run = train_tiny("sprites", settings, preset="octave-scratch", images=4000, batch=8)
     drawn = octavegan.load(run).sample(range(8)).astype(int)
-    assert np.abs(drawn[:, :, :6] - sprite[:, :6]).mean() < 30
-    assert drawn[:, :, 6:, 3].mean() < 40
+    opaque, half, clear = (part.mean((0, 1, 2)) for part in np.split(drawn, [4, 6], 2))
+    assert opaque == pytest.approx(sprite[0, 0], abs=45)  # an untrained net is about 100 away
+    assert half[2] > half[0] + 60
+    assert opaque[3] > half[3] + 50 > clear[3] + 90
     assert octavegan.nearest(run, noise_images(3, 8), count=2).columns["sample"].shape[3] == 3

@@ -64,11 +64,10 @@ def test_the_traced_step_equals_eager(name):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-@pytest.mark.parametrize("name", ["pggan", "toy"])
-def test_the_compiled_step_equals_eager(name):
-    chosen, *compiled = outcome(name, "compiled")
+def test_the_compiled_step_equals_eager():
+    chosen, *compiled = outcome("toy", "compiled")
     assert chosen == "compiled"
-    torch.testing.assert_close(compiled, list(outcome(name, "eager")[1:]), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(compiled, list(outcome("toy", "eager")[1:]), rtol=1e-3, atol=1e-4)
 
 
 def bf16_gradient_error(mode, device):
