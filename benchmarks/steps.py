@@ -16,7 +16,7 @@ import torch
 from benchmarks.timing import compare
 from octavegan.data.batches import Batches
 from octavegan.data.view import View
-from octavegan.hardware import pick_dtype, place, training_kernels
+from octavegan.hardware import pick_dtype, training_kernels
 from octavegan.methods.base import Setup
 from octavegan.presets import compose
 from octavegan.sampler import Pictures
@@ -51,8 +51,7 @@ def ours(
         dtype=pick_dtype("auto", device),
     )
     plan = config.filled(setup, device).method.plan(setup)
-    for module in (plan.nets, plan.sampler, plan.frozen):
-        place(module, device)
+    plan.move_to(device)
     stage = plan.stages[-1]
     step = Step(plan, stage, Batches(setup.images, setup.labels, [1], 0, device), seed=0)
     chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)

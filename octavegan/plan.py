@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from octavegan.hardware import place
 from octavegan.optim import Optimizer
 from octavegan.sampler import Sampler
 
@@ -99,3 +101,7 @@ class Plan:
     sampler: Sampler
     stages: Sequence[Stage]
     frozen: nn.Module = field(default_factory=nn.Module)  # what the phases only read; never saved
+
+    def move_to(self, device: torch.device) -> None:
+        for module in (self.nets, self.sampler, self.frozen):
+            place(module, device)

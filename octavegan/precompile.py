@@ -16,7 +16,7 @@ from octavegan.config import Settings
 from octavegan.data.batches import Batches
 from octavegan.data.locate import cache_root
 from octavegan.data.view import View
-from octavegan.hardware import describe, place
+from octavegan.hardware import describe
 from octavegan.methods import AnyMethod
 from octavegan.methods.base import Setup
 from octavegan.sampler import Pictures
@@ -71,8 +71,7 @@ def compile_stage(wanted: Specification, name: str, folder: Path) -> None:
         weights=wanted.weights,
     )
     plan = wanted.method.plan(setup)
-    for module in (plan.nets, plan.frozen):
-        place(module, device)
+    plan.move_to(device)
     (stage,) = (stage for stage in plan.stages if stage.name == name)
     step = Step(plan, stage, Batches(setup.images, setup.labels, [], 0, device), seed=0)
     for index, phase in enumerate(frequent(stage)):

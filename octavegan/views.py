@@ -1,6 +1,5 @@
 """Ways to look into a model: level by level, along a walk, or from a given small image."""
 
-import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -147,8 +146,8 @@ def columns_of(model: Sampler, batches: Iterable[tuple[Tensor, Tensor]], parts: 
     """Every level of each noise; with `parts`, also the two terms of a level that is a sum."""
     columns: dict[str, list[Tensor]] = {}
     for noise, labels in batches:
-        chunks = math.ceil(len(noise) / model.batch_size())
-        for some in zip(noise.chunk(chunks), labels.chunk(chunks), strict=True):
+        batch = model.batch_size()
+        for some in zip(noise.split(batch), labels.split(batch), strict=True):
             with exact_kernels():
                 found = model.levels(*(tensor.to(model.device) for tensor in some))
             for level in found:

@@ -9,7 +9,7 @@ from torch import Tensor
 from octavegan import model, transfer, ui
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
-from octavegan.hardware import describe, pick_device, pick_dtype, place
+from octavegan.hardware import describe, pick_device, pick_dtype
 from octavegan.methods.base import Setup
 from octavegan.plan import Plan
 from octavegan.precompile import compiler_for
@@ -66,8 +66,7 @@ def make_plan(config: RunConfig, dataset: ImageSet, fresh: bool) -> Plan:
         plan = transfer.only(plan, config.start.level)
     if fresh and config.start.model:
         transfer.adopt(plan, config, Path(config.start.model))
-    for module in (plan.nets, plan.sampler, plan.frozen):
-        place(module, pick_device(config.train.device))
+    plan.move_to(pick_device(config.train.device))
     return plan
 
 

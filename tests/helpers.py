@@ -17,7 +17,6 @@ from octavegan.data.batches import Batches
 from octavegan.data.decode import decode
 from octavegan.data.demo import demo_source
 from octavegan.data.view import View
-from octavegan.hardware import place
 from octavegan.methods.base import Setup
 from octavegan.presets import compose
 from octavegan.rng import seeded
@@ -118,9 +117,7 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
 
 def step_of(plan, stage=-1, device="cpu"):
     device = torch.device(device)
-    place(plan.nets, device)
-    place(plan.sampler, device)
-    place(plan.frozen, device)
+    plan.move_to(device)
     stage = plan.stages[stage]
     setup = setup_of(plan.sampler.size, plan.sampler.classes)
     return Step(plan, stage, Batches(setup.images, setup.labels, [stage.shrink], 0, device), seed=0)
