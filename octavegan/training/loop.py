@@ -121,7 +121,7 @@ class _Trainer:
         ui.say(f"{label}: batch {stage.phases[0].reals}, {mode}")
         if position.steps:  # resumed: the schedule goes on from where it stopped
             position.lose(time.monotonic() - self.clock_zero - position.seconds)
-            self.clock_zero = time.monotonic() - position.seconds
+            self._set_clock()
         else:
             self._read_clock()
             position.entered = position.fraction
