@@ -8,25 +8,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from octavegan.errors import InputError, Interrupted, TrainingError
+from octavegan.extensions import register
 
 __version__ = "0.2.0"
 __all__ = [
     "ImageSet",
     "InputError",
     "Interrupted",
+    "Latent",
+    "Projection",
     "Run",
     "Sampler",
     "TrainingError",
     "evaluate",
+    "experiment",
+    "export",
+    "grid",
     "inspect",
     "interpolate",
     "levels",
     "load",
     "nearest",
+    "project",
     "refine",
+    "register",
     "resume",
     "retrain",
     "train",
+    "write_samples",
+    "write_walk",
 ]
 
 if TYPE_CHECKING:
@@ -34,25 +44,39 @@ if TYPE_CHECKING:
     from octavegan.data.imageset import ImageSet
     from octavegan.evaluation.evaluate import evaluate
     from octavegan.evaluation.nearest import nearest
+    from octavegan.experiments.run import experiment
+    from octavegan.exporting import export
+    from octavegan.latent import Latent
     from octavegan.model import load
+    from octavegan.outputs import grid, write_samples, write_walk
+    from octavegan.projection import Projection, project
     from octavegan.sampler import Sampler
     from octavegan.training.folder import Run
-    from octavegan.views import interpolate, levels, refine
+    from octavegan.views import levels, refine
+    from octavegan.walks import interpolate
 else:
     _HOMES = {
         "ImageSet": "data.imageset",
+        "Latent": "latent",
+        "Projection": "projection",
         "Run": "training.folder",
         "Sampler": "sampler",
         "evaluate": "evaluation.evaluate",
+        "experiment": "experiments.run",
+        "export": "exporting",
+        "grid": "outputs",
         "inspect": "api",
-        "interpolate": "views",
+        "interpolate": "walks",
         "levels": "views",
         "load": "model",
         "nearest": "evaluation.nearest",
+        "project": "projection",
         "refine": "views",
         "resume": "api",
         "retrain": "api",
         "train": "api",
+        "write_samples": "outputs",
+        "write_walk": "outputs",
     }
 
     def __getattr__(name: str) -> object:

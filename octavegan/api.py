@@ -4,22 +4,22 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from octavegan import transfer, ui, wiring
-from octavegan.config import read_toml
+from octavegan import reopen, transfer, ui, wiring
 from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
 from octavegan.files import replacing, unused, write_text
+from octavegan.follower import in_team
 from octavegan.presets import RunConfig, compose, one_length
-from octavegan.storage import check_version
-from octavegan.training.checkpoint import Checkpoint
-from octavegan.training.folder import Run
+from octavegan.team import ALONE, Team
+from octavegan.training.folder import Run, locked
 from octavegan.training.position import Position, Unit
 from octavegan.training.settings import TrainSettings
 
@@ -44,11 +44,13 @@ def train(
     minutes: float | None = None,
     images: int | None = None,
     batch: int | None = None,
+    micro_batch: int | None = None,
     seed: int | None = None,
     classes: bool | None = None,
     from_model: AnyPath | None = None,
     weights: AnyPath | None = None,
     device: str | None = None,
+    gpus: int | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
     started: float | None = None,
@@ -59,35 +61,41 @@ def train(
     `minutes` run from this call, or from the `time.monotonic()` given as `started`.
     """
     started = started or time.monotonic()
-    flags = _train_flags(minutes, images, batch, device, weights) | _data_flags(size, classes)
-    flags |= {} if seed is None else {"seed": seed}
-    inherited = transfer.inherited(Path(from_model)) if from_model else None
+    flags = _train_flags(minutes, images, batch, device, weights, micro_batch)
+    flags |= _data_flags(size, classes) | ({} if seed is None else {"seed": seed})
+    inherited = transfer.inherited(from_model) if from_model else None
     file = Path(config) if config else None
     wanted = compose(preset, file, {**(settings or {}), **flags}, inherited)
-    if out is not None:
-        Run(Path(out).expanduser()).require_unused()
-    if wanted.data.size:  # before the data is decoded
-        wanted.method.check_size(wanted.data.crop or wanted.data.size)
-    if isinstance(data, str | os.PathLike):
-        locate(data)  # a mistyped path should not wait for a download
-    wanted.method.frozen_weights(Path(wanted.train.weights) if wanted.train.weights else None)
-    return _begin(wanted, _prepare(data, wanted), out, started)
+
+    def lead(team: Team) -> Run:
+        if out is not None:
+            Run(Path(out).expanduser()).require_unused()
+        wanted.method.check(wanted.data.crop or wanted.data.size)  # before the data is decoded
+        if isinstance(data, str | os.PathLike):
+            locate(data)  # a mistyped path should not wait for a download
+        wanted.method.frozen_weights(Path(wanted.train.weights) if wanted.train.weights else None)
+        return begin(wanted, _prepare(data, wanted), out, started, team)
+
+    return in_team(gpus, wanted.train.device, lead)
 
 
-def _begin(wanted: RunConfig, dataset: ImageSet, out: AnyPath | None, started: float) -> Run:
-    wanted = wiring.fitted(wanted, dataset)
-    plan = wiring.make_plan(wanted, dataset, fresh=True)
+def begin(
+    wanted: RunConfig, dataset: ImageSet, out: AnyPath | None, started: float, team: Team = ALONE
+) -> Run:
+    """`train`, for settings that are composed and data that is prepared."""
+    wanted = wiring.fitted(wanted, dataset, team.size)
+    plan = wiring.make_plan(wanted, dataset, fresh=True, processes=team.size)
     if not (wanted.train.images or wanted.train.minutes):
         wanted = wanted.changed({"train.images": sum(stage.length for stage in plan.stages)})
         ui.say("This preset runs its whole published schedule; --minutes M fits it into less.")
 
     run = _new_run(wanted) if out is None else Run(Path(out).expanduser())
-    with run.locked():
+    with locked(run.path):
         run.require_unused()
         if wanted.data.source is None:
             _store(dataset, run, wanted.data.classes)
         write_text(run.config, wanted.to_toml())
-        wiring.train(run, wanted, dataset, plan, _start(wanted), {}, started)
+        wiring.lead(run, wanted, dataset, plan, _start(wanted), {}, started, team)
     return run
 
 
@@ -97,7 +105,9 @@ def resume(
     minutes: float | None = None,
     images: int | None = None,
     batch: int | None = None,
+    micro_batch: int | None = None,
     device: str | None = None,
+    gpus: int | None = None,
     data: AnyPath | None = None,
     weights: AnyPath | None = None,
     started: float | None = None,
@@ -106,29 +116,44 @@ def resume(
 
     `data` says where the images are now, and accepts them even if they have changed.
     """
-    run, started = _existing(run), started or time.monotonic()
-    with run.locked():
-        config = _config_of(run, data).changed(_train_flags(None, None, batch, device, weights))
-        extension = _length(config.changed(one_length(_train_flags(minutes, images))).train)
-        saved = _checkpoint_of(run)
+    started = started or time.monotonic()
+    changes = _train_flags(None, None, batch, device, weights, micro_batch)
+    length = one_length(_train_flags(minutes, images))
 
-        dataset = _data_of(run, config, saved, accept_changes=data is not None)
-        plan = wiring.make_plan(config, dataset, fresh=not saved)
-        position = saved.position if saved else _start(config)
-        if saved:
-            saved.restore(plan)
-        write_text(run.config, config.to_toml())
-        if minutes or images:
-            if position.is_finished(plan.stages) and len(plan.stages) > 1 and plan.stages[0].judge:
-                ui.say("Only the last level trains further; `octavegan retrain` takes the others.")
-            position.extend(*extension)
-        elif position.is_finished(plan.stages):
-            ui.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
-            return run
-        optimizers = saved.optimizers if saved else {}
-        del saved  # a second copy of every weight
-        wiring.train(run, config, dataset, plan, position, optimizers, started)
-    return run
+    def lead(team: Team) -> Run:
+        with locked((found := reopen.existing(run)).path):
+            _continue(found, changes, length, data, started, team)
+        return found
+
+    return in_team(gpus, device, lead)
+
+
+def _continue(
+    run: Run,
+    changes: Mapping[str, object],
+    more: Mapping[str, object],
+    data: AnyPath | None,
+    started: float,
+    team: Team,
+) -> None:
+    config, saved = reopen.config_of(run, data).changed(changes), reopen.checkpoint_of(run)
+    extension = _length(config.changed(more).train)
+    dataset = reopen.data_of(run, config, saved, accept_changes=data is not None)
+    plan = wiring.make_plan(config, dataset, fresh=not saved, processes=team.size)
+    position = saved.position if saved else _start(config)
+    if saved:
+        saved.restore(plan)
+    write_text(run.config, config.to_toml())
+    if more:
+        if position.is_finished(plan.stages) and len(plan.stages) > 1 and plan.stages[0].judge:
+            ui.say("Only the last level trains further; `octavegan retrain` takes the others.")
+        position.extend(*extension)
+    elif position.is_finished(plan.stages):
+        ui.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
+        return
+    optimizers = saved.optimizers if saved else {}
+    del saved  # a second copy of every weight
+    wiring.lead(run, config, dataset, plan, position, optimizers, started, team)
 
 
 def retrain(
@@ -148,11 +173,11 @@ def retrain(
 
     By default the level trains for as long as it first did, with the next seed.
     """
-    run, started = _existing(run), time.monotonic()
+    run, started = reopen.existing(run), time.monotonic()
     if out is not None:
         Run(Path(out).expanduser()).require_unused()
-    first, saved = _config_of(run, data), _checkpoint_of(run)
-    dataset = _data_of(run, first, saved, accept_changes=data is not None)
+    first, saved = reopen.config_of(run, data), reopen.checkpoint_of(run)
+    dataset = reopen.data_of(run, first, saved, accept_changes=data is not None)
     stages = wiring.make_plan(first.changed({"train.device": "cpu"}), dataset, fresh=False).stages
     if not (saved and saved.position.is_finished(stages)):
         raise InputError(f"{run.path} is not finished. Finish it first: {run.resume_command}")
@@ -166,9 +191,8 @@ def retrain(
     source = {"start.level": str(level), "start.model": str(run.model.resolve())}
     flags = _train_flags(minutes, images, batch, device) | ({} if seed is None else {"seed": seed})
     changes = one_length({**(settings or {}), **flags})
-    return _begin(
-        first.changed(length | source | {"seed": first.seed + 1} | changes), dataset, out, started
-    )
+    wanted = first.changed(length | source | {"seed": first.seed + 1} | changes)
+    return in_team(None, wanted.train.device, partial(begin, wanted, dataset, out, started))
 
 
 def inspect(
@@ -190,8 +214,11 @@ def _train_flags(
     batch: int | None = None,
     device: str | None = None,
     weights: AnyPath | None = None,
+    micro_batch: int | None = None,
 ) -> dict[str, object]:
-    flags = {"minutes": minutes, "images": images, "batch": batch, "device": device}
+    flags: dict[str, object]
+    flags = {"minutes": minutes, "images": images, "batch": batch, "micro_batch": micro_batch}
+    flags |= {"device": device}
     flags["weights"] = str(Path(weights).expanduser().resolve()) if weights else None
     return {f"train.{name}": value for name, value in flags.items() if value is not None}
 
@@ -211,54 +238,6 @@ def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
     labels: dict[str, Any] = {"labels": np.array(dataset.contents.classes)} if labelled else {}
     with replacing(run.data) as scratch, scratch.open("wb") as file:
         np.savez(file, images=dataset.pixels, **labels)
-
-
-def _existing(path: AnyPath) -> Run:
-    run = Run(Path(path).expanduser())
-    if not run.config.is_file():
-        raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
-    return run
-
-
-def _config_of(run: Run, data: AnyPath | None) -> RunConfig:
-    stored = read_toml(run.config)
-    check_version(run.config, stored.get("format_version"))
-    return RunConfig.parse(stored).changed({} if data is None else {"data.source": locate(data)})
-
-
-def _checkpoint_of(run: Run) -> Checkpoint | None:
-    """None for a run that was killed before its first step, and so can start again."""
-    if run.checkpoint.exists():
-        return Checkpoint.read(run.checkpoint)
-    if run.latest.exists() and not (run.log.exists() and run.log.stat().st_size == 0):
-        raise InputError(
-            f"{run.checkpoint} is missing, and starting again would replace the trained model. "
-            "Restore it, or train a new run."
-        )
-    return None
-
-
-def _data_of(
-    run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
-) -> ImageSet:
-    settings = config.data.changed({"source": config.data.source or str(run.data.resolve())})
-    if saved is None:
-        return cache.prepare(settings)
-    dataset = cache.prepare(settings, saved.data["fingerprint"])
-    if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
-        settings = settings.changed({"channels": saved.data["channels"]})
-        dataset = cache.prepare(settings, saved.data["fingerprint"])
-    if not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
-        raise InputError(
-            f"The images in {settings.source} have changed since this run was saved. Restore "
-            f"them, or go on with them as they are now: --data {settings.source}"
-        )
-    if saved.data["classes"] != list(wiring.pictures_of(config, dataset).classes):
-        raise InputError(
-            f"This run has the classes {saved.data['classes']}, and the data has "
-            f"{dataset.classes}. Give data with the run's classes."
-        )
-    return dataset
 
 
 def _length(settings: TrainSettings) -> tuple[Unit, float]:

@@ -8,13 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from octavegan import hub
 from octavegan.config import Settings
-from octavegan.errors import InputError
+from octavegan.errors import InputError, unknown
 from octavegan.hardware import pick_device, place
 from octavegan.methods import AnyMethod
 from octavegan.sampler import Pictures, Sampler
 from octavegan.storage import read_tensors, write_tensors
 from octavegan.training.folder import Run
+
+AnyModel = str | os.PathLike[str]
+PRECISIONS = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Blueprint(Settings):
@@ -31,19 +35,28 @@ def save(
     write_tensors(path, "model", {"blueprint": blueprint.model_dump(mode="json"), **header}, state)
 
 
-def load(model: str | os.PathLike[str], device: str = "auto") -> Sampler:
-    """Opens a run folder (its best model, else its latest) or a `.safetensors` file."""
-    sampler = read(Path(model))[1]
-    place(sampler, pick_device(device))
+def load(model: AnyModel, device: str = "auto", precision: str = "fp32") -> Sampler:
+    """Opens a run folder, a `.safetensors` file, or a repository on the Hugging Face hub."""
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    chosen, sampler = pick_device(device), read(model)[1]
+    sampler.precision = PRECISIONS[precision]
+    place(sampler, chosen)
     return sampler
 
 
-def read(given: Path) -> tuple[Blueprint, Sampler]:
-    path = given.expanduser()
-    if path.is_dir():
-        path = Run(path).model
+def located(model: AnyModel) -> Path:
+    """A local run folder or file."""
+    return hub.fetch(os.fspath(model)) if hub.is_address(model) else Path(model).expanduser()
+
+
+def read(model: AnyModel) -> tuple[Blueprint, Sampler]:
+    if (path := located(model)).is_dir():
+        path = next(filter(Path.exists, (Run(path).model, path / hub.NAMES[0])), path)
     if not path.is_file():
-        raise InputError(f"There is no model at {given}. Give a run folder or a .safetensors file.")
+        raise InputError(
+            f"There is no model at {os.fspath(model)}. Give a run folder or a .safetensors file."
+        )
     header, tensors = read_tensors(path, "model")
     blueprint = Blueprint.parse(header.get("blueprint", {}))
     with torch.device("meta"):  # the file's own tensors become the weights
@@ -52,4 +65,5 @@ def read(given: Path) -> tuple[Blueprint, Sampler]:
         sampler.load_state_dict(tensors, assign=True)
     except RuntimeError:
         raise InputError(f"The weights in {path} do not match its header. Copy it again.") from None
-    return blueprint, sampler.eval()
+    sampler.blueprint = blueprint.model_dump(mode="json")
+    return blueprint, sampler.float().eval()

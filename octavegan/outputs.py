@@ -1,18 +1,29 @@
 """The picture files that the commands write."""
 
+import math
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from octavegan import ui, views
+from octavegan import ui, views, walks
 from octavegan.config import Size
-from octavegan.data.imageset import ImageSet
+from octavegan.data import cache
+from octavegan.data.imageset import DataSettings, ImageSet
+from octavegan.data.view import View
 from octavegan.errors import InputError
-from octavegan.pictures import grid, table, table_cell, write_pngs, write_sheet
-from octavegan.sampler import MAX_SEED, Sampler
+from octavegan.latent import FILE_NAME, Latent, Seed, listed
+from octavegan.pictures import GAP, table, table_cell, tiled, to_image, write_pngs, write_sheet
+from octavegan.projection import Projection, project
+from octavegan.sampler import MAX_SEED, Pictures, Sampler
+
+AnyPath = str | os.PathLike[str]
 
 GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 FILMS = (".mp4", ".gif")
@@ -39,39 +50,108 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
+def grid(
+    pictures: np.ndarray | Mapping[str, np.ndarray],
+    *,
+    columns: int | None = None,
+    beside: object = None,
+) -> Image.Image:
+    """Samples, or the columns of `levels`, as one image, which a notebook displays.
+
+    `beside` is any data, and gives a row of real images above.
+    """
+    if isinstance(pictures, Mapping):
+        return to_image(table(pictures))
+    if not (isinstance(pictures, np.ndarray) and pictures.ndim == 4 and len(pictures)):
+        raise InputError("Give pictures as `sample` does: a uint8 array [N, H, W, C].")
+    _, height, width, channels = pictures.shape
+    wanted = Pictures(size=Size(width, height), channels=channels)
+    reals = None if beside is None else _reals(wanted, beside).view()
+    return to_image(_sheet(pictures, columns, reals))
+
+
+def _reals(wanted: Pictures, data: object, labelled: bool = False) -> ImageSet:
+    crop = wanted.size if wanted.uncropped else None
+    settings = DataSettings(
+        size=wanted.uncropped or wanted.size, crop=crop, channels=wanted.channels
+    )
+    return cache.prepare_any(data, settings.changed({"classes": labelled}))
+
+
+def _sheet(pictures: np.ndarray, columns: int | None, reals: View | None) -> np.ndarray:
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
+    sheet = tiled(pictures, columns)
+    if reals is None:
+        return sheet
+    row = tiled(reals[reals.spread(columns)], columns)
+    return np.concatenate([row, np.full_like(row[:1].repeat(4 * GAP, 0), 255), sheet])
+
+
 def write_samples(
-    sampler: Sampler,
-    seeds: Sequence[int],
-    out: Path,
-    class_name: str | None,
-    batch: int | None,
+    model: Sampler,
+    seeds: Iterable[Seed],
+    out: AnyPath,
+    *,
+    class_name: str | None = None,
+    batch: int | None = None,
     truncation: float = 1.0,
+    beside: object = None,
 ) -> None:
     """One grid if `out` names a picture, else one file per seed in the folder `out`."""
-    batch = sampler.batch_size(batch)
-    draw = partial(sampler.sample, class_name=class_name, batch=batch, truncation=truncation)
+    seeds, out, batch = listed(seeds), Path(out).expanduser(), model.batch_size(batch)
+    draw = partial(model.sample, class_name=class_name, batch=batch, truncation=truncation)
     if format := GRID_FORMATS.get(out.suffix.lower()):
-        _require_room(len(seeds), sampler.size, "Ask for fewer seeds, or give a folder as --out.")
-        write_sheet(out, grid(draw(seeds)), format)
+        _require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
+        reals = None if beside is None else _of_class(model, beside, class_name)
+        write_sheet(out, _sheet(draw(seeds), None, reals), format)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
         raise InputError(
             f"{out} looks like a file, and a grid is written as {', '.join(GRID_FORMATS)}. "
             "Change the suffix, or make the folder first."
         )
-
-    distinct = list(dict.fromkeys(seeds))
+    if beside is not None:
+        raise InputError("--beside adds a row to a grid. Give an --out that ends in .png.")
+    distinct, latents = list(dict.fromkeys(seeds)), count()
 
     def named() -> Iterator[tuple[Path, np.ndarray]]:
         for start in range(0, len(distinct), batch):
-            some = distinct[start : start + batch]
-            yield from zip((out / f"seed{seed:04}.png" for seed in some), draw(some), strict=True)
+            for seed, picture in zip(
+                some := distinct[start : start + batch], draw(some), strict=True
+            ):
+                name = f"latent{next(latents)}" if isinstance(seed, Latent) else f"seed{seed:04}"
+                yield out / f"{name}.png", picture
 
     _write_files(out, named(), len(distinct))
 
 
+def _of_class(model: Sampler, data: object, class_name: str | None) -> View:
+    dataset = _reals(model.pictures, data, labelled=bool(class_name))
+    rows = [row for row, name in enumerate(dataset.contents.classes) if name == class_name]
+    return dataset.view(np.array(rows) if class_name and rows else None)
+
+
+def write_projection(
+    model: Sampler, image: Path, out: Path, steps: int, class_name: str | None
+) -> Projection:
+    paths = out / "projection.png", out / "target.png"
+    _require_folder(out)
+    _spare(image, *paths)
+    found = project(model, image, steps=steps, class_name=class_name)
+    for path, pixels in zip(paths, (found.picture, found.target), strict=True):
+        write_sheet(path, pixels)
+    found.latent.save(out / FILE_NAME)
+    return found
+
+
+def _spare(image: Path, *outs: Path) -> None:
+    for out in outs:
+        if out.exists() and image.exists() and out.samefile(image):
+            raise InputError(f"{out} is the image itself, and would be lost. Choose another --out.")
+
+
 def write_levels(
-    sampler: Sampler, seeds: Sequence[int], out: Path, draws: int, class_name: str | None
+    sampler: Sampler, seeds: Sequence[Seed], out: Path, draws: int, class_name: str | None
 ) -> None:
     format, across = format_of(out), len(views.levels(sampler, seeds[:1]))
     _require_room(len(seeds) * draws * across, table_cell(sampler.size), "Ask for fewer seeds.")
@@ -83,64 +163,63 @@ def write_levels(
 def write_refined(
     sampler: Sampler,
     image: Path,
-    seeds: Sequence[int],
+    seeds: Sequence[Seed],
     out: Path,
     start: int | None,
     class_name: str | None,
 ) -> None:
     format = format_of(out)
-    if out.exists() and image.exists() and out.samefile(image):
-        raise InputError(f"{out} is the image itself, and would be lost. Choose another --out.")
+    _spare(image, out)
     _require_room(len(seeds), sampler.size, "Ask for fewer seeds.")
     pictures = views.refine(sampler, image, seeds=seeds, start=start, class_name=class_name)
-    write_sheet(out, grid(pictures), format)
+    write_sheet(out, tiled(pictures), format)
 
 
 def write_walk(
-    sampler: Sampler,
-    seeds: Sequence[int],
-    out: Path,
-    frames: int | None,
-    by_level: bool,
-    class_name: str | None,
+    model: Sampler,
+    seeds: Iterable[Seed],
+    out: AnyPath,
+    *,
+    frames: int | None = None,
+    class_name: str | None = None,
+    vary: str = "both",
+    truncation: float = 1.0,
+    levels: bool = False,
 ) -> None:
     """A looping film, or a strip from the first seed to the last."""
-    if out.suffix.lower() in FILMS:
-        if by_level:
-            raise InputError("--levels makes a still picture. Give an --out that ends in .png.")
-        _write_film(sampler, seeds, out, FILM_FRAMES if frames is None else frames, class_name)
+    seeds, out = listed(seeds), Path(out).expanduser()
+    is_film = out.suffix.lower() in FILMS
+    if levels and (is_film or vary != "both" or truncation != 1):
+        raise InputError("--levels makes a still .png, without --vary or --truncation.")
+    if frames is None:
+        frames = FILM_FRAMES if is_film else STRIP_FRAMES
+    batches = walks.walk(model, seeds, frames, is_film, class_name, vary)
+    pictures = (picture for batch in batches for picture in batch.rendered(model, truncation))
+    if is_film:
+        _write_film(out, pictures, frames * len(seeds), model.size)
         return
-    format, frames = format_of(out, *FILMS), STRIP_FRAMES if frames is None else frames
-    count, remedy = frames * (len(seeds) - 1) + 1, "Ask for fewer --frames or seeds."
-    if by_level:
-        _require_room(count * len(views.levels(sampler, [0])), table_cell(sampler.size), remedy)
-        batches = views.walk(sampler, seeds, frames, False, class_name)
-        write_sheet(out, table(views.columns_of(sampler, batches, parts=False)), format)
+    format, length = format_of(out, *FILMS), frames * (len(seeds) - 1) + 1
+    remedy = "Ask for fewer --frames or seeds."
+    if levels:
+        _require_room(length * len(views.levels(model, [0])), table_cell(model.size), remedy)
+        columns = views.columns_of(model, (batch[:2] for batch in batches), parts=False)
+        write_sheet(out, table(columns), format)
         return
-    _require_room(count, sampler.size, remedy)
-    pictures = views.interpolate(sampler, seeds, frames=frames, class_name=class_name)
-    rows = [pictures[start : start + frames + 1] for start in range(0, count - 1, frames)]
-    write_sheet(out, grid(np.concatenate(rows), frames + 1), format)
+    _require_room(length, model.size, remedy)
+    strip = np.stack(list(pictures))
+    rows = [strip[start : start + frames + 1] for start in range(0, length - 1, frames)]
+    write_sheet(out, tiled(np.concatenate(rows), frames + 1), format)
 
 
-def _write_film(
-    sampler: Sampler, seeds: Sequence[int], out: Path, frames: int, class_name: str | None
-) -> None:
+def _write_film(out: Path, pictures: Iterator[np.ndarray], length: int, size: Size) -> None:
     from octavegan import movies  # only films need the video library
 
-    batches, count = views.walk(sampler, seeds, frames, True, class_name), frames * len(seeds)
     is_gif = out.suffix.lower() == ".gif"
     if is_gif:  # which is put together in memory
-        _require_room(count, movies.playing_size(sampler.size), "Write an .mp4, or fewer --frames.")
+        _require_room(length, movies.playing_size(size), "Write an .mp4, or fewer --frames.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    with ui.progress_bar("Writing", count) as advance:
-
-        def pictures() -> Iterator[np.ndarray]:
-            for done, picture in enumerate(p for b in batches for p in sampler.render(*b)):
-                advance(done)
-                yield picture
-
-        (movies.write_gif if is_gif else movies.write_mp4)(out, pictures(), sampler.size)
+    write = movies.write_gif if is_gif else movies.write_mp4
+    write(out, ui.tracked("Writing", pictures, length), size)
 
 
 def format_of(out: Path, *others: str) -> str:
@@ -163,9 +242,11 @@ def write_images(dataset: ImageSet, out: Path) -> None:
     _write_files(out, zip(paths, dataset.pixels, strict=True), len(dataset.pixels))
 
 
-def _write_files(folder: Path, named: Iterable[tuple[Path, np.ndarray]], count: int) -> None:
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. Give a folder as --out.")
-    with ui.progress_bar("Writing", count) as advance:
-        for done, _ in enumerate(write_pngs(named), 1):
-            advance(done)
+def _write_files(folder: Path, named: Iterable[tuple[Path, np.ndarray]], length: int) -> None:
+    _require_folder(folder)
+    deque(ui.tracked("Writing", write_pngs(named), length), maxlen=0)
+
+
+def _require_folder(path: Path) -> None:
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give a folder as --out.")

@@ -28,7 +28,7 @@ def flattened(pixels: np.ndarray) -> np.ndarray:
     )
 
 
-def grid(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
+def tiled(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
     """Lays pictures out row by row, as near to a square as they go. Returns [H, W, C]."""
     count, height, width, channels = pictures.shape
     columns = columns or math.ceil(math.sqrt(count))

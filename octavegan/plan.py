@@ -13,7 +13,7 @@ from octavegan.sampler import Sampler
 
 
 class Draw(NamedTuple):
-    """Random numbers that a phase needs: N(0, 1) or U(0, 1)."""
+    """Random numbers that a phase needs: N(0, 1) or U(0, 1). Any first axis runs over images."""
 
     kind: Literal["normal", "uniform"]
     shape: tuple[int, ...]
@@ -41,17 +41,18 @@ class Phase:
 
     `run` is a generator. Each Update is applied before it continues, so later code sees the
     new weights and may still use, and differentiate through, what it computed earlier.
-    It may change the nets' buffers in place.
+    It may change the nets' buffers in place. It may be handed only every n-th image of its
+    batch, with their draws.
     """
 
     run: Callable[[Inputs], Iterator[Update]]
+    # The same updates with no pass shared between them, for when memory is short.
+    lean: Callable[[Inputs], Iterator[Update]] | None = None
     reals: int  # images that it takes from the data
     extras: int = 0  # further images after those, to condition fakes on; they do not count as seen
     draws: Mapping[str, Draw]
     every: int = 1  # runs on every n-th step, as a lazy penalty does
-    partial: bool = (
-        False  # its losses reach only some of a group, and are not logged as the group's
-    )
+    partial: bool = False  # its losses reach only some of a group, and are not logged as its loss
 
 
 @dataclass(frozen=True, kw_only=True)

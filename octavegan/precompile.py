@@ -1,4 +1,4 @@
-"""The process that compiles a stage for a run: `python -m octavegan.precompile SPEC STAGE FOLDER`.
+"""The process that compiles a stage for a run: `python -m octavegan.precompile SPEC …`.
 
 It builds the same nets with random weights and blank images, so it needs nothing of the run's.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import FileLock
 
 from octavegan.config import Settings
 from octavegan.data.batches import Batches
@@ -20,6 +21,7 @@ from octavegan.hardware import describe
 from octavegan.methods import AnyMethod
 from octavegan.methods.base import Setup
 from octavegan.sampler import Pictures
+from octavegan.team import Team
 from octavegan.training.background import Compiler, frequent, program_path
 from octavegan.training.step import Step
 
@@ -34,6 +36,7 @@ class Specification(Settings):
     dtype: str
     weights: Path | None
     device: str
+    processes: int
 
 
 def compiler_for(method: AnyMethod, setup: Setup, device: torch.device) -> Compiler:
@@ -48,7 +51,9 @@ def compiler_for(method: AnyMethod, setup: Setup, device: torch.device) -> Compi
         mirror=setup.mirror,
         dtype=str(setup.dtype).removeprefix("torch."),
         weights=weights and weights.absolute(),
-        device=device.type,
+        # Compiled code names its GPU.
+        device=f"cuda:{torch.cuda.current_device()}" if device.type == "cuda" else device.type,
+        processes=setup.processes,
     ).model_dump_json()
     key = hashlib.sha256(f"{text} {torch.__version__} {sys.version} {describe(device)}".encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
@@ -57,7 +62,7 @@ def compiler_for(method: AnyMethod, setup: Setup, device: torch.device) -> Compi
     return Compiler([sys.executable, "-m", __name__, text], cache)
 
 
-def compile_stage(wanted: Specification, name: str, folder: Path) -> None:
+def compile_stage(wanted: Specification, name: str, micro_batch: int, folder: Path) -> None:
     from octavegan.training.trace import trace
 
     pictures, device = wanted.pictures, torch.device(wanted.device)
@@ -69,13 +74,19 @@ def compile_stage(wanted: Specification, name: str, folder: Path) -> None:
         mirror=wanted.mirror,
         dtype=getattr(torch, wanted.dtype),
         weights=wanted.weights,
+        processes=wanted.processes,
     )
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     plan = wanted.method.plan(setup)
     plan.move_to(device)
     (stage,) = (stage for stage in plan.stages if stage.name == name)
-    step = Step(plan, stage, Batches(setup.images, setup.labels, [], 0, device), seed=0)
-    for index, phase in enumerate(frequent(stage)):
-        trace(step, phase).save(program_path(folder, index))
+    batches = Batches(setup.images, setup.labels, [], 0, device, Team(size=wanted.processes))
+    step = Step(plan, stage, batches, 0, micro_batch)
+    with FileLock(folder / ".lock"):  # machines may share the cache
+        for index, phase in enumerate(frequent(stage)):
+            if not (path := program_path(folder, index)).exists():
+                trace(step, phase).save(path)
 
 
 def _end_with_the_run() -> None:
@@ -85,4 +96,5 @@ def _end_with_the_run() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_the_run, daemon=True).start()
-    compile_stage(Specification.model_validate_json(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    text, stage_name, images, target = sys.argv[1:]
+    compile_stage(Specification.model_validate_json(text), stage_name, int(images), Path(target))

@@ -1,8 +1,7 @@
 """What every method's trained generator looks like from outside."""
 
-import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from octavegan.config import Settings, Size, SizeSetting
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.hardware import exact_kernels
+from octavegan.latent import Latent, Seed, listed
 from octavegan.ops import to_pixels
 from octavegan.parallel import in_parallel
 
@@ -40,10 +40,16 @@ class Level(NamedTuple):
     upsampled: Tensor | None = None  # the level before, if this one only adds a residual to it
 
 
+def along_arc(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+    """On a straight line, noise would shrink toward the middle, to lengths that are never drawn."""
+    length = torch.lerp(start.norm(dim=1, keepdim=True), end.norm(dim=1, keepdim=True), share)
+    return length * nn.functional.normalize(torch.lerp(start, end, share), dim=1)
+
+
 class Sampler(nn.Module):
     """A generator with averaged weights.
 
-    Subclasses give `forward(noise, labels)`: a deterministic map from N(0, 1) noise
+    Subclasses give `generate(noise, labels)`: a deterministic map from N(0, 1) noise
     [N, noise_size] and class indices [N] to images [N, C, H, W] in about [−1, 1].
     """
 
@@ -53,29 +59,43 @@ class Sampler(nn.Module):
         self.pictures, self.noise_size = pictures, noise_size
         # The first so many values decide what is shown. Any others only add detail.
         self.latent_size = noise_size
+        self.precision: torch.dtype | None = None  # of its layers, if not that of the noise
+        self.blueprint: dict[str, Any] = {}  # the settings that it was loaded with
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
+        if labels is None and self.classes:
+            raise InputError("This model has classes. Give their indices as `labels`.")
+        labels = torch.zeros_like(noise[:, 0]).long() if labels is None else labels
+        return self.generate(noise, labels)
+
+    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def working_type(self, noise: Tensor) -> torch.dtype:
+        return self.precision or noise.dtype
+
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
         """The picture at each size, from the coarsest."""
         return [Level(self(noise, labels))]
 
-    def truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
-        """Images from latents that are only `truncation` times as far from the typical one."""
-        latents, rest = noise.tensor_split([self.latent_size], 1)
+    def varied(self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor) -> Tensor:
+        """From latents `truncation` times as far from the typical, with the detail of `fine`."""
+        latents, rest = noise[:, : self.latent_size], fine[:, self.latent_size :]
         return self(torch.cat([truncation * latents, rest], 1), labels)
 
     def toward_typical(
         self, code: Callable[[Tensor, Tensor], Tensor], noise: Tensor, labels: Tensor, share: float
     ) -> Tensor:
         """`code(latents, labels)`, at that `share` of its distance from its class's mean."""
+        if share == 1:
+            return code(noise, labels)
         normals = np.random.RandomState(0).standard_normal((TYPICAL_DRAWS, self.latent_size))
-        latents, (present, places) = (
-            torch.from_numpy(normals).to(noise),
-            labels.unique(return_inverse=True),
-        )
+        latents = torch.from_numpy(normals).to(noise)
+        present, places = labels.unique(return_inverse=True)
         means = torch.stack(
             [code(latents, label.expand(len(latents))).mean(0) for label in present]
         )
@@ -85,11 +105,10 @@ class Sampler(nn.Module):
         """Keeps the named, untrained weights from spoiling what the trained ones draw."""
 
     def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
-        """Latents `share` of the way along an arc, on which they stay as long as drawn ones."""
-        length = torch.lerp(start.norm(dim=1, keepdim=True), end.norm(dim=1, keepdim=True), share)
-        return length * nn.functional.normalize(torch.lerp(start, end, share), dim=1)
+        """Latents `share` [N, 1] of the way from one to another."""
+        return along_arc(start, end, share)
 
-    def draw(self, seeds: Sequence[int], variant: int = 0) -> Tensor:
+    def draw(self, seeds: Sequence[Seed], variant: int = 0) -> Tensor:
         """The noise of each seed, [N, noise_size], on the CPU. Each variant is independent."""
         noise = np.empty((len(seeds), self.noise_size), np.float32)
 
@@ -97,12 +116,7 @@ class Sampler(nn.Module):
             # RandomState is the one stream that NumPy promises never to change.
             stream = np.random.RandomState()
             for row in rows:
-                if not 0 <= (seed := seeds[row]) <= MAX_SEED:
-                    raise InputError(
-                        f"Seed {seed} is out of range. Use seeds from 0 to {MAX_SEED}."
-                    )
-                stream.seed([seed, variant] if variant else seed)
-                noise[row] = stream.standard_normal(self.noise_size)
+                noise[row] = self._noise_of(seeds[row], variant, stream)
 
         if self.noise_size < THREADED_NOISE:
             fill(np.arange(len(seeds)))
@@ -110,15 +124,22 @@ class Sampler(nn.Module):
             list(in_parallel(fill, np.arange(len(seeds))[:, None]))
         return torch.from_numpy(noise)
 
-    def labels(self, seeds: Sequence[int], class_name: str | None) -> Tensor:
-        """The named class for every seed; with no name, seeds take the classes in turn."""
+    def labels(self, seeds: Sequence[Seed], class_name: str | None) -> Tensor:
+        """The named class for all. With no name, a latent has its own and seeds take turns."""
+        return torch.tensor([self._label_of(seed, class_name) for seed in seeds])
+
+    def _label_of(self, seed: Seed, class_name: str | None) -> int:
+        if class_name is None and not isinstance(seed, Latent):
+            return seed % max(len(self.classes), 1)
+        if class_name is None and isinstance(seed, Latent):
+            class_name = seed.class_name
         if class_name is None:
-            return torch.tensor([seed % max(len(self.classes), 1) for seed in seeds])
+            return 0
         if not self.classes:
             raise InputError("This model has no classes. Drop --class, or train with --classes.")
         if class_name not in self.classes:
             raise unknown("class", class_name, self.classes)
-        return torch.full((len(seeds),), self.classes.index(class_name))
+        return self.classes.index(class_name)
 
     def batch_size(self, requested: int | None = None) -> int:
         if requested is None:
@@ -130,17 +151,14 @@ class Sampler(nn.Module):
 
     def sample(
         self,
-        seeds: Iterable[int],
+        seeds: Iterable[Seed],
         *,
         class_name: str | None = None,
         batch: int | None = None,
         truncation: float = 1.0,
     ) -> np.ndarray:
         """One uint8 picture per seed, [N, H, W, C]."""
-        if not isinstance(seeds, Iterable):
-            raise InputError(f"Give a list of seeds, such as [{seeds}] or range({seeds}).")
-        seeds = [operator.index(seed) for seed in seeds]
-        batch = self.batch_size(batch)
+        seeds, batch = listed(seeds), self.batch_size(batch)
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
         for start in range(0, len(seeds), batch):
             some = seeds[start : start + batch]
@@ -150,13 +168,32 @@ class Sampler(nn.Module):
         return pictures
 
     @torch.no_grad()
-    def render(self, noise: Tensor, labels: Tensor, truncation: float = 1.0) -> np.ndarray:
+    def render(
+        self, noise: Tensor, labels: Tensor, truncation: float = 1.0, fine: Tensor | None = None
+    ) -> np.ndarray:
         """One batch of noise and labels, from any device, as uint8 pictures [N, H, W, C]."""
         require_range("--truncation", truncation, 0, MAX_TRUNCATION)
-        inputs = noise.to(self.device), labels.to(self.device)
+        noise, labels = noise.to(self.device), labels.to(self.device)
         with exact_kernels():
-            images = self(*inputs) if truncation == 1 else self.truncated(*inputs, truncation)
+            images = self.varied(
+                noise, labels, truncation, noise if fine is None else fine.to(noise)
+            )
         return to_pixels(images).cpu().numpy()
+
+    def _noise_of(self, seed: Seed, variant: int, stream: np.random.RandomState) -> np.ndarray:
+        if not isinstance(seed, Latent):
+            require_range("Seed", seed, 0, MAX_SEED)
+            stream.seed([seed, variant] if variant else seed)
+        elif seed.noise.shape != (self.noise_size,):
+            raise InputError(
+                f"That latent has {seed.noise.numel():,} values, and this model takes "
+                f"{self.noise_size:,}. Project the picture with this model."
+            )
+        elif variant:
+            stream.seed([0, variant])
+        else:
+            return seed.noise.numpy(force=True)
+        return stream.standard_normal(self.noise_size)
 
 
 class PyramidSampler(Sampler):
@@ -181,5 +218,5 @@ class PyramidSampler(Sampler):
             )
         return levels
 
-    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
+    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
         return self.levels(noise, labels)[-1].images

@@ -15,7 +15,7 @@ from octavegan.errors import InputError
 from octavegan.files import replacing
 
 FORMAT_VERSION = 1
-Kind = Literal["model", "checkpoint", "features"]
+Kind = Literal["model", "checkpoint", "features", "latent"]
 
 
 def write_tensors(
@@ -51,7 +51,7 @@ def _opened(path: Path, kind: Kind) -> Iterator[tuple[dict[str, Any], Any]]:
             header = json.loads((file.metadata() or {}).get("octavegan", "{}"))
             if header.get("kind") != kind:
                 found = f"a {header['kind']}" if "kind" in header else "another program's file"
-                raise InputError(f"{path} is {found}, not an octavegan {kind}. Give a run folder.")
+                raise InputError(f"{path} is {found}, not an octavegan {kind}. Check the path.")
             check_version(path, header["format_version"])
             yield header, file
     except (SafetensorError, json.JSONDecodeError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -16,19 +17,19 @@ from octavegan.storage import read_tensors
 from octavegan.training.folder import Run
 
 
-def inherited(path: Path) -> dict[str, object]:
+def inherited(given: model.AnyModel) -> dict[str, object]:
     """The settings that follow from the model, unless the user gives others."""
-    blueprint, source = model.read(path)
+    blueprint, source = model.read(path := model.located(given))
     method, pictures = blueprint.method, blueprint.pictures
     return {
         "preset": blueprint.preset,
-        "start.model": str(path.expanduser().resolve()),
+        "start.model": str(path.resolve()),
         "start.levels": len(source.levels(source.draw([0]), source.labels([0], None))),
         "data.size": pictures.uncropped or pictures.size,
         "data.crop": pictures.size if pictures.uncropped else None,
         "data.channels": None if pictures.channels == 1 else pictures.channels,
         "method.kind": method.kind,
-        **{f"method.{name}": getattr(method, name) for name in method.SHAPE},
+        **{f"method.{name}": attrgetter(name)(method) for name in method.SHAPE},
     }
 
 
@@ -52,7 +53,7 @@ def adopt(plan: Plan, config: RunConfig, path: Path) -> None:
     """Layers that the model lacks stay fresh, and so does a level that is being retrained."""
     blueprint, source = model.read(path)
     for name in blueprint.method.SHAPE:
-        theirs, ours = getattr(blueprint.method, name), getattr(config.method, name)
+        theirs, ours = map(attrgetter(name), (blueprint.method, config.method))
         if theirs != ours:
             raise _impossible(path, f"method.{name}", theirs, ours, "Leave it to the model.")
     own, given = plan.sampler.state_dict(), source.state_dict()

@@ -1,19 +1,30 @@
 """Notices and progress bars, on standard error. Text is never read as markup."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from octavegan.files import printable
 
+T = TypeVar("T")
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
     console.print(printable(message))
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before
 
 
 class Advance(Protocol):
@@ -40,6 +51,13 @@ def progress_bar(title: str, total: float) -> Iterator[Advance]:
 
     with bar:
         yield advance
+
+
+def tracked(title: str, items: Iterable[T], total: int) -> Iterator[T]:
+    with progress_bar(title, total) as advance:
+        for done, item in enumerate(items, 1):
+            yield item
+            advance(done)
 
 
 def shows_bars() -> bool:

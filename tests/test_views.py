@@ -85,7 +85,7 @@ def test_a_walk_passes_through_its_seeds_and_loops(pggan):
 def test_films_hold_the_walk(pggan, tmp_path):
     expected = octavegan.interpolate(pggan, [1, 2], frames=5, loop=True).astype(int)
     for name in ("walk.mp4", "walk.gif"):
-        outputs.write_walk(pggan, [1, 2], tmp_path / name, 5, False, None)
+        outputs.write_walk(pggan, [1, 2], tmp_path / name, frames=5)
         with av.open(tmp_path / name) as film:
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)])
         assert np.abs(frames[:, 8::16, 8::16] - expected).mean() < 3
@@ -113,11 +113,11 @@ def test_bad_requests_are_refused(lapgan, pggan, tmp_path):
         r"\[8, 14\]": lambda: octavegan.refine(lapgan, image, start=28),
         "not an image": lambda: octavegan.refine(lapgan, text),
         "No such file": lambda: octavegan.refine(lapgan, "missing.png"),
-        "uint8": lambda: octavegan.refine(lapgan, np.zeros((8, 8, 3))),
+        "uint8": lambda: octavegan.refine(lapgan, np.full((8, 8, 3), 9.0)),
         "would be lost": lambda: outputs.write_refined(lapgan, image, [0], image, None, None),
         "two seeds": lambda: octavegan.interpolate(pggan, [1]),
-        "--frames": lambda: outputs.write_walk(pggan, [1, 2], image, 0, False, None),
-        r"\.mp4": lambda: outputs.write_walk(pggan, [1, 2], tmp_path / "a.avi", 1, False, None),
+        "--frames": lambda: outputs.write_walk(pggan, [1, 2], image, frames=0),
+        r"\.mp4": lambda: outputs.write_walk(pggan, [1, 2], tmp_path / "a.avi"),
         "megapixels": lambda: outputs.write_levels(lapgan, range(10**5), image, 1, None),
     }.items():
         with pytest.raises(InputError, match=message):

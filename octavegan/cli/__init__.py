@@ -2,13 +2,14 @@
 
 import errno
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from octavegan import __version__, ui
-from octavegan.cli import drawing, judging, training
+from octavegan import __version__, extensions, ui
+from octavegan.cli import drawing, experiments, judging, training
 from octavegan.errors import InputError, TrainingError, is_out_of_memory
 
 app = typer.Typer(
@@ -22,7 +23,8 @@ app = typer.Typer(
 for command in (
     *(training.train, training.resume, training.retrain, training.inspect, training.presets),
     *(drawing.sample, drawing.interpolate, drawing.levels, drawing.refine),
-    *(judging.evaluate, judging.nearest),
+    *(drawing.project, drawing.export),
+    *(judging.evaluate, judging.nearest, experiments.experiment),
 ):
     app.command()(command)
 
@@ -35,10 +37,16 @@ app.add_typer(study, name="study")
 @app.callback(invoke_without_command=True)
 def _options(
     version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+    plugins: Annotated[
+        list[Path] | None,
+        Option("--plugin", help="First run this Python file, which registers extensions."),
+    ] = None,
 ) -> None:
     if version:
         print(f"octavegan {__version__}")
         raise typer.Exit
+    for path in plugins or []:
+        extensions.run_file(path.expanduser())
 
 
 def main() -> None:

@@ -22,9 +22,15 @@ Data = Annotated[
 Preset = Annotated[str | None, Option(help="The recipe; `octavegan presets` lists them.")]
 Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Default: from the data.")]
 Batch = Annotated[int | None, Option(help="Images per batch.")]
+MicroBatch = Annotated[
+    int | None, Option(help="The most images taken at a time; gradients accumulate.")
+]
+Gpus = Annotated[int | None, Option(help="Train on this many of the machine's GPUs.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
 Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
-Model = Annotated[Path, Argument(help="A run folder or a .safetensors file.")]
+Model = Annotated[
+    str, Argument(help="A run folder, a .safetensors file, or OWNER/NAME on the hub.")
+]
 Seeds = Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")]
 ClassName = Annotated[str | None, Option("--class", help="Draw only this class.")]
 Picture = Annotated[Path | None, Option(help="A .png, .jpg or .webp. Default: a new file.")]

@@ -97,7 +97,7 @@ def nearest(
 
 
 def serve(
-    models: Annotated[list[Path], Argument(help="Run folders or .safetensors files.")],
+    models: Annotated[list[str], Argument(help="Run folders or .safetensors files.")],
     real: Annotated[str, Option(help="The real images.")],
     out: Annotated[Path, Option(help="The study's folder. An existing study goes on.")],
     host: Annotated[str, Option(help="0.0.0.0 lets other devices take part.")] = "127.0.0.1",

@@ -64,7 +64,7 @@ def from_dataset(dataset: Any, labelled: bool) -> Source:
         image = item[0] if isinstance(item, tuple | list) else item
         if isinstance(image, str | Path):
             raise InputError("The items are paths, not images. Give the folder that holds them.")
-        return image if isinstance(image, Image.Image) else _pixels(as_array(image))
+        return payload_of(image)
 
     def class_of(index: int) -> str:
         item = dataset[index]
@@ -76,6 +76,10 @@ def from_dataset(dataset: Any, labelled: bool) -> Source:
 
     count = len(dataset)
     return numbered(count, read, [class_of(index) for index in range(count)] if labelled else [])
+
+
+def payload_of(image: Any) -> Payload:
+    return image if isinstance(image, Image.Image) else _pixels(as_array(image))
 
 
 def as_array(value: Any) -> np.ndarray:

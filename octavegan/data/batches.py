@@ -1,27 +1,35 @@
 """Batches in an order that depends only on the seed and the number of images seen."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from octavegan.data.rows import READERS
 from octavegan.data.view import View
 from octavegan.ops import halve_size
 from octavegan.rng import derive_seed
+from octavegan.team import ALONE, Team
 
-HOST_BYTES = 2 * 2**30  # what may be kept in main memory, which a Mac's GPU shares
+HOST_BYTES = 64 * 2**20  # of main memory; the system's file cache serves the rest as well
 GPU_SHARE = 0.25  # of a GPU's memory
 BLOCK = 4096  # a small set's epochs are shuffled several at a time, about this many images
+AHEAD_BATCHES = 16
+AHEAD_FROM_BYTES = 256 * 2**20  # a smaller file is soon in memory anyway
 
 
 class Batches:
-    """Serves `pixels`, which are often memory-mapped, box-averaged by any of `shrinks`.
+    """Serves `pixels`, box-averaged by any of `shrinks`.
 
     The first time an image is used, it is kept on the device at every size whose whole set fits
     there. So nothing waits for an upload at the start, and later epochs and stages do not touch
-    the host. Sizes that do not fit are read from the map for every batch.
+    the host. Sizes that do not fit are read for every batch, and threads fetch those images from
+    the disk some batches ahead. A process of a team gets every n-th image of each batch.
     """
 
     def __init__(
@@ -31,8 +39,9 @@ class Batches:
         shrinks: Iterable[int],
         seed: int,
         device: torch.device,
+        team: Team = ALONE,
     ) -> None:
-        self.pixels, self.seed, self.device = pixels, seed, device
+        self.pixels, self.seed, self.device, self.team = pixels, seed, device, team
         self._labels = torch.tensor(labels, dtype=torch.int64, device=device)
         self._kept: dict[int, Tensor] = {}
         self._is_kept = np.zeros(len(pixels), bool)
@@ -42,7 +51,9 @@ class Batches:
             if room >= 0:
                 shape = (len(pixels), *self.shape(shrink))
                 self._kept[shrink] = torch.empty(shape, dtype=torch.uint8, device=device)
-        self._blocks: dict[str, tuple[int, np.ndarray]] = {}  # the latest of each stream
+        self._block = lru_cache(4)(partial(_shuffled, len(pixels), seed))  # two of each stream
+        self._readers = ThreadPoolExecutor(READERS - 1)
+        self._ahead: dict[str, dict[int, Future[None]]] = defaultdict(dict)  # by the first image
 
     def shape(self, shrink: int) -> tuple[int, int, int]:
         _, height, width, channels = self.pixels.shape
@@ -56,9 +67,9 @@ class Batches:
         if not len(pixels):
             return
         reals = len(pixels) - extras
-        rows = self.rows(seen, reals)
+        rows = self._own_rows("order", seen, reals, shrink)
         if extras:
-            rows = np.append(rows, self.rows(seen * extras // reals, extras, "extras"))
+            rows = np.append(rows, self._own_rows("extras", seen * extras // reals, extras, shrink))
         index = self._upload(rows)
         torch.index_select(self._labels, 0, index, out=labels)
         if shrink not in self._kept:
@@ -74,17 +85,31 @@ class Batches:
 
     def rows(self, seen: int, count: int, stream: str = "order") -> np.ndarray:
         """A stretch of an endless chain of shuffled epochs. A batch may span several."""
-        epochs = max(BLOCK // len(self.pixels), 1)
         parts = []
         while count:
-            block, offset = divmod(seen, epochs * len(self.pixels))
-            if stream not in self._blocks or self._blocks[stream][0] != block:
-                random = np.random.default_rng(derive_seed(self.seed, stream, block))
-                ordered = np.tile(np.arange(len(self.pixels)), (epochs, 1))
-                self._blocks[stream] = (block, random.permuted(ordered, axis=1).ravel())
-            parts.append(self._blocks[stream][1][offset : offset + count])
+            block, offset = divmod(seen, _epochs(len(self.pixels)) * len(self.pixels))
+            parts.append(self._block(stream, block)[offset : offset + count])
             seen, count = seen + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+
+    def _own_rows(self, stream: str, seen: int, count: int, shrink: int) -> np.ndarray:
+        whole, file, ahead = count * self.team.size, self.pixels.file, self._ahead[stream]
+
+        def own(start: int) -> np.ndarray:
+            return self.rows(start, whole, stream)[self.team.rank :: self.team.size]
+
+        if file and file.bytes >= AHEAD_FROM_BYTES:
+            starts = range(seen + whole, seen + (AHEAD_BATCHES + 1) * whole, whole)
+            for passed in [start for start in ahead if start not in starts]:
+                ahead.pop(passed).cancel()
+            for start in (start for start in starts if start not in ahead):
+                rows = own(start)
+                unkept = rows[~self._is_kept[rows]] if shrink in self._kept else rows
+                ahead[start] = self._readers.submit(file.warm, self.pixels.rows[unkept])
+        return own(seen)
 
     def _read(self, rows: np.ndarray, shrinks: Iterable[int]) -> dict[int, Tensor]:
         means, reached = self._upload(self.pixels[rows]).permute(0, 3, 1, 2), 1
@@ -101,6 +126,15 @@ class Batches:
         if self.device.type == "cuda":  # from pinned memory, the host need not wait for the GPU
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
+
+
+def _epochs(images: int) -> int:
+    return max(BLOCK // images, 1)
+
+
+def _shuffled(images: int, seed: int, stream: str, block: int) -> np.ndarray:
+    ordered = np.tile(np.arange(images), (_epochs(images), 1))
+    return np.random.default_rng(derive_seed(seed, stream, block)).permuted(ordered, axis=1).ravel()
 
 
 def _room(device: torch.device) -> float:

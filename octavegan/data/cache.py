@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from octavegan.config import Size
 from octavegan.data import arrays, locate
 from octavegan.data.build import Contents, build, planes, typical_side, typical_size
 from octavegan.data.imageset import DataSettings, ImageSet
+from octavegan.data.rows import RowFile
 from octavegan.data.source import Source
 from octavegan.errors import InputError
 from octavegan.files import replacing, write_text
@@ -57,7 +59,8 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
             write_text(Path(f"{stem}.json"), json.dumps(vars(contents)))
             shelf.evict()  # only now: the old copy may be all that a run has left
         pixels = np.memmap(f"{stem}.rgb", np.uint8, "r", shape=_shape(contents, size, settings))
-    return _image_set(pixels, contents, settings, shelf.fingerprint)
+        file = RowFile(Path(f"{stem}.rgb"), pixels.shape[1:])
+    return replace(_image_set(pixels, contents, settings, shelf.fingerprint), file=file)
 
 
 def own_size(data: Any) -> Size:

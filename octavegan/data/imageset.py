@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 from octavegan import ui
 from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting
 from octavegan.data.build import Contents
+from octavegan.data.rows import RowFile
 from octavegan.data.view import View
 from octavegan.errors import InputError
 
@@ -52,6 +53,7 @@ class ImageSet:
     contents: Contents
     fingerprint: str  # of the files that it was decoded from
     settings: DataSettings
+    file: RowFile | None = None  # that `pixels` maps
 
     @property
     def size(self) -> Size:
@@ -98,10 +100,12 @@ class ImageSet:
 
     def split(self) -> tuple[View, View]:
         """The pictures that training sees, and the centres of the images that it holds out."""
-        order = View.of(self.pixels).spread(len(self.pixels))
+        order = self.view().spread(len(self.pixels))
         held, kept = map(np.sort, np.split(order, [self.held_out]))
-        crop = self.settings.crop
-        return View.of(self.pixels, kept, crop, corners=True), View.of(self.pixels, held, crop)
+        return self.view(kept, corners=True), self.view(held)
+
+    def view(self, rows: np.ndarray | None = None, corners: bool = False) -> View:
+        return View.of(self.pixels, rows, self.settings.crop, corners, self.file)
 
     def digest(self, labelled: bool) -> str:
         """Equal for two sets exactly when training cannot tell them apart."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from octavegan.config import Size
+from octavegan.data.rows import RowFile
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class View:
     rows: np.ndarray  # [N]: the image that each picture is cut from
     origins: np.ndarray  # [N, 2]: its top and left there
     size: Size
+    file: RowFile | None = None  # that `pixels` maps
 
     @classmethod
     def of(
@@ -25,6 +27,7 @@ class View:
         rows: np.ndarray | None = None,
         crop: Size | None = None,
         corners: bool = False,
+        file: RowFile | None = None,
     ) -> Self:
         """The centre of each image in `rows`, or its four corners."""
         rows = np.arange(len(pixels)) if rows is None else rows
@@ -33,7 +36,8 @@ class View:
         origins = [(down // 2, across // 2)]
         if corners:
             origins = sorted({(top, left) for top in (0, down) for left in (0, across)})
-        return cls(pixels, rows.repeat(len(origins)), np.tile(origins, (len(rows), 1)), size)
+        cuts = np.tile(np.array(origins, np.int16), (len(rows), 1))
+        return cls(pixels, rows.repeat(len(origins)), cuts, size, file)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -43,11 +47,13 @@ class View:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
-        if self.shape[1:] == self.pixels.shape[1:]:
-            return np.asarray(self.pixels[self.rows[index]])
-        windows = sliding_window_view(self.pixels, self.shape[1:], (1, 2, 3))
+        rows, channels = self.rows[index], self.pixels.shape[3]
+        images = self.file.read(rows)[..., :channels] if self.file else self.pixels[rows]
+        if self.shape[1:] == images.shape[1:]:
+            return np.ascontiguousarray(images)
+        windows = sliding_window_view(images, self.shape[1:], (1, 2, 3))
         # [N, top, left, 1, H, W, C]
-        return np.asarray(windows[self.rows[index], *self.origins[index].T, 0])
+        return np.asarray(windows[np.arange(len(rows)), *self.origins[index].T, 0])
 
     def spread(self, count: int) -> np.ndarray:
         """The indices of up to `count` pictures, in a fixed order that ignores their classes."""

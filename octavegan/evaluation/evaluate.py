@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from octavegan.config import parse_size
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
@@ -72,8 +74,7 @@ def evaluate(
     """
     chosen_device = pick_device(device)
     wanted, features = _parse_metrics(metrics, features)
-    if count is None:
-        count = STANDARD_COUNT if chosen_device.type == "cuda" else CPU_COUNT
+    count = default_count(chosen_device) if count is None else count
     reals = count if reals is None else reals
     require_range("--count", count, 2, MAX_COUNT)
     require_range("--reals", reals, 2, MAX_COUNT)
@@ -111,6 +112,10 @@ def evaluate(
     return Report(
         scores=scorer.scores, protocol=protocol | scorer.protocol | {"notes": scorer.notes}
     )
+
+
+def default_count(device: torch.device) -> int:
+    return STANDARD_COUNT if device.type == "cuda" else CPU_COUNT
 
 
 def _parse_metrics(

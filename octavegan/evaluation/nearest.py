@@ -78,7 +78,7 @@ def nearest(
 
     # A model that trained on crops can only have copied those.
     crop = reals.dataset.settings.crop if reals.size == reals.own_size and not network else None
-    crops = View.of(reals.dataset.pixels, reals.order, crop, corners=True) if crop else None
+    crops = reals.dataset.view(reals.order, corners=True) if crop else None
     vectors = partial(_features, network) if network else _pixels
     sides = (first, count), (reals, probes)
     queries = torch.cat([_mirrored(*side, vectors, chosen, network) for side in sides]).to(chosen)

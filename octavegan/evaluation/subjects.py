@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from octavegan import ui
+from octavegan import hub, ui
 from octavegan.config import Size
 from octavegan.data import cache
 from octavegan.data.containers import is_run_folder
 from octavegan.data.decode import decode
 from octavegan.data.imageset import DataSettings, ImageSet
-from octavegan.data.view import View
 from octavegan.hardware import exact_kernels
 from octavegan.model import load
 from octavegan.ops import from_pixels
@@ -70,7 +69,7 @@ class Subject:
 class Images(Subject):
     def __init__(self, dataset: ImageSet, size: Size | None = None, held_out: int = 0) -> None:
         """The images that a model held out are no part of the subject, and are only `unseen`."""
-        self.dataset, self.view = dataset, View.of(dataset.pixels, crop=dataset.settings.crop)
+        self.dataset, self.view = dataset, dataset.view()
         self.unseen, self.order = np.split(self.view.spread(len(self.view)), [held_out])
         self.available, self.own_size, self.channels = (
             len(self.order),
@@ -161,8 +160,8 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
         return model, "a model in memory"
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
-        if path.suffix.lower() == ".safetensors" or is_run_folder(path):
-            return load(path, device.type), str(path)
+        if path.suffix.lower() == ".safetensors" or is_run_folder(path) or hub.is_address(model):
+            return load(model, device.type), str(path)
     return None
 
 

@@ -10,12 +10,14 @@ from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from torch import Tensor, nn
 
+from octavegan import extensions
 from octavegan.config import Settings, Size
 from octavegan.data.view import View
 from octavegan.errors import InputError
+from octavegan.objective.losses import LossSettings
 from octavegan.objective.tasks import TaskSettings
 from octavegan.optim import Optimizer
 from octavegan.plan import Group, Plan
@@ -24,13 +26,7 @@ from octavegan.sampler import Pictures, Sampler
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
 SETTLING_IMAGES = 256  # behind the statistics of a sampler's batch norms
 
-T = TypeVar("T")
 Net = TypeVar("Net", bound=nn.Module)
-OneOrMore = Annotated[
-    tuple[T, ...],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
-]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 WidthScale = Annotated[float, Field(gt=0, le=4)]
@@ -47,14 +43,27 @@ class Setup:
     dtype: torch.dtype  # that convolutions run in
     weights: Path | None = None  # of a frozen network, instead of a download
     grown: int = 0  # levels that the starting weights have already learnt
+    processes: int = 1
+
+    def batch_or(self, own: int) -> int:
+        """The batch of the whole team. A method's `own` is rounded up to split evenly."""
+        even = (batch := self.batch or own) + -batch % self.processes
+        if self.batch and even != batch:
+            raise InputError(
+                f"A batch of {batch} does not split evenly over {self.processes} processes. "
+                f"Use --batch {even}, or another number of processes."
+            )
+        return even
 
 
 class Method(Settings):
     SHAPE: ClassVar[tuple[str, ...]]  # the settings that give the generator's weights their meaning
+    LOSSES: ClassVar[tuple[str, ...]] = ("wgan-gp", "lsgan", "hinge", "logistic")
 
     ema_decay: Decay = 0.999
     ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off
     tasks: TaskSettings = TaskSettings()
+    loss: LossSettings
 
     @abstractmethod
     def plan(self, setup: Setup) -> Plan: ...
@@ -63,9 +72,16 @@ class Method(Settings):
     def sampler(self, pictures: Pictures) -> Sampler:
         """One that awaits its weights."""
 
-    def check_size(self, size: Size) -> None:
-        """Refuses a size that cannot work, before any data is decoded."""
-        self.tasks.check_size(size)
+    def check(self, size: Size | None) -> None:
+        """Refuses settings that cannot work, before any data is decoded."""
+        if self.loss.kind not in self.LOSSES:
+            extensions.find("loss", self.loss.kind, self.LOSSES)
+        self.tasks.check(size)
+        if size:
+            self.check_size(size)
+
+    @abstractmethod
+    def check_size(self, size: Size) -> None: ...
 
     def frozen_weights(self, given: Path | None) -> Path | None:
         """Finds or fetches any pretrained network that training needs."""
@@ -91,6 +107,13 @@ def twin(generator: Net) -> Net:
     average = deepcopy(generator).eval()
     torch.func.replace_all_batch_norm_modules_(generator)
     return average
+
+
+def settling_rows(setup: Setup, batch: int) -> np.ndarray:
+    """Pictures to settle a twin on, [batches, images], in batches no larger than training's."""
+    batch = min(batch // setup.processes, SETTLING_IMAGES)
+    batches = math.ceil(SETTLING_IMAGES / batch)
+    return np.resize(setup.images.spread(batches * batch), (batches, batch))
 
 
 def groups(

@@ -7,25 +7,23 @@ from functools import partial
 from itertools import pairwise
 from typing import Annotated, Literal, cast
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import MAX_SIDE, Size
+from octavegan.config import MAX_SIDE, OneOrMore, Size
 from octavegan.data.view import View
 from octavegan.errors import InputError
 from octavegan.likelihood import level_likelihood
 from octavegan.methods.base import (
-    SETTLING_IMAGES,
     Decay,
     Method,
-    OneOrMore,
     Setup,
     Width,
     WidthScale,
     groups,
     scaled_width,
+    settling_rows,
     twin,
 )
 from octavegan.methods.laplacian_sampler import LaplacianSampler
@@ -102,7 +100,6 @@ class Laplacian(Method):
         return sizes
 
     def check_size(self, size: Size) -> None:
-        super().check_size(size)
         self.sizes(size)
 
     def sampler(self, pictures: Pictures) -> LaplacianSampler:
@@ -145,7 +142,7 @@ class Laplacian(Method):
     def _stage(
         self, players: "LevelPlayers", heads: nn.ModuleDict, sampler: LaplacianSampler, setup: Setup
     ) -> Stage:
-        level, sizes, batch = players.level, players.sizes, setup.batch or self.batch
+        level, sizes, batch = players.level, players.sizes, setup.batch_or(self.batch)
         average = replace(players, generator=cast(Generator, sampler.generators[level]))
         # The trainer does the halvings at the top of the ladder, once per image.
         shrink = 1
@@ -248,18 +245,17 @@ class LevelPlayers:
 
     def settle(self, setup: Setup, batch: int) -> None:
         """Gives the generator's batch norms the statistics that they have in training."""
-        batches, device = math.ceil(SETTLING_IMAGES / batch), self.standardiser.mean.device
-        rows = np.resize(setup.images.spread(batches * batch), (batches, batch))
+        rows, device = settling_rows(setup, batch), self.standardiser.mean.device
+        wanted = self.generator_draws(rows.shape[1])
 
         def run_batch(index: int) -> None:
             with seeded("settle", index):
-                shapes = {name: draw.shape for name, draw in self.generator_draws(batch).items()}
-                draws = {name: torch.rand(shape).to(device) for name, shape in shapes.items()}
+                draws = {name: torch.rand(draw.shape).to(device) for name, draw in wanted.items()}
             arrays = setup.images[rows[index]], setup.labels[rows[index]]
             pixels, labels = (torch.from_numpy(array).to(device) for array in arrays)
             self.generate(Inputs(pixels, labels, draws, {}))
 
-        settle(self.generator, run_batch, batches)
+        settle(self.generator, run_batch, len(rows))
 
     def _at(self, level: int, inputs: Inputs) -> Tensor:
         images = from_pixels(inputs.pixels, self.dtype)

@@ -39,7 +39,8 @@ class LaplacianSampler(PyramidSampler):
         if upsampled is not None and level >= self.trained:
             return Level(upsampled, upsampled)
         standard = None if upsampled is None else self.standardiser(upsampled)
-        images = self.generators[level](_uniform(noise), standard, labels, {}, noise.dtype)
+        dtype = self.working_type(noise)
+        images = self.generators[level](_uniform(noise), standard, labels, {}, dtype)
         return Level(self.standardiser.undo(images), upsampled)
 
     def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:

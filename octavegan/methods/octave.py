@@ -1,6 +1,7 @@
 """The octave recipe: its settings, how they follow from data and hardware, and its sampler."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,15 +11,17 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from octavegan import pretrained
-from octavegan.config import Size
+from octavegan.config import OneOrMore, Size, T
 from octavegan.errors import InputError
 from octavegan.methods import octave_fit as fit
-from octavegan.methods.base import Decay, Method, OneOrMore, Setup, T, Width, twin
+from octavegan.methods.base import Decay, Method, Setup, Width, twin
+from octavegan.methods.plain import OwnGenerator, PlainSampler
 from octavegan.nets import dinov2
 from octavegan.nets.frozen import TOKEN, Backbone, Head
 from octavegan.nets.layers import Dense
 from octavegan.nets.octave import Generator, PixelCritic
 from octavegan.objective.augment import Augmentation
+from octavegan.objective.losses import LossSettings
 from octavegan.objective.moments import MomentGaps
 from octavegan.objective.panel import Panel
 from octavegan.optim import Adam
@@ -41,9 +44,11 @@ def known(value: T | None) -> T:
 class Octave(Method):
     """A setting of None is chosen by `automatic` when a run begins, and then stored."""
 
-    SHAPE = ("latent", "base_width", "max_width")
+    SHAPE = ("latent", "base_width", "max_width", "generator")
+    LOSSES = ("relativistic", "lsgan", "hinge", "logistic")
 
     kind: Literal["octave"] = "octave"
+    generator: str | None = None  # a registered one, instead
     latent: Width = 64
     # A generator layer at r px has min(2·base_width/r, max_width) channels, the critic's half.
     base_width: PositiveInt | None = None
@@ -61,6 +66,7 @@ class Octave(Method):
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     cool_down: Annotated[float, Field(ge=0, le=1)] = 0.5
     ema_decay: Decay = 0.9999
+    loss: LossSettings = LossSettings(kind="relativistic")
 
     def automatic(self, setup: Setup, device: torch.device) -> dict[str, object]:
         situation = setup.pictures.size, len(setup.images), device.type == "cuda"
@@ -68,15 +74,16 @@ class Octave(Method):
         # Quick steps would wipe out what a model knows, and unsettle a lone pixel critic.
         if setup.grown or not self.frozen:
             chosen |= fit.GENTLE
+        if self.generator:
+            chosen |= fit.ORDINARY_GENERATOR
         own = self.changed({name: v for name, v in chosen.items() if getattr(self, name) is None})
         tokens = (known(own.frozen_side) // dinov2.PATCH) ** 2 * max(known(own.taps)) * own.frozen
         needed = fit.image_bytes(size, own.widths(size), tokens, setup.dtype.itemsize)
-        chosen["batch"] = fit.batch(size, needed, device)
+        chosen["batch"] = setup.processes * fit.batch(size, needed, device)
         named = {f"method.{name}": value for name, value in chosen.items()}
         return named | {"train.minutes": fit.minutes(*situation)}
 
     def check_size(self, size: Size) -> None:
-        super().check_size(size)
         if max(size) > MAX_ASPECT * min(size):
             raise InputError(
                 f"One side of {size} is over {MAX_ASPECT} times the other. Use a squarer --size."
@@ -94,19 +101,26 @@ class Octave(Method):
         full = (min(2 * base // (4 << level), most) for level in range(len(halvings(size, 4))))
         return [max(int(share * width), MIN_WIDTH) for width in full]
 
-    def sampler(self, pictures: Pictures) -> "OctaveSampler":
-        return OctaveSampler(self._generator(pictures), pictures)
+    def sampler(self, pictures: Pictures) -> Sampler:
+        return self._sampler(self._generator(pictures), pictures)
 
-    def _generator(self, pictures: Pictures) -> Generator:
+    def _sampler(self, generator: nn.Module, pictures: Pictures) -> Sampler:
+        if isinstance(generator, Generator):
+            return OctaveSampler(generator, pictures)
+        return PlainSampler(generator, pictures, self.latent)
+
+    def _generator(self, pictures: Pictures) -> nn.Module:
+        if self.generator:
+            return OwnGenerator(self.generator, self.latent, pictures)
         sizes, kind = halvings(pictures.size, 4), (pictures.channels, len(pictures.classes))
         return Generator(self.latent, self.widths(pictures.size), sizes, *kind)
 
     def plan(self, setup: Setup) -> Plan:
-        panel = self._panel(setup)
-        generator, critic = panel.generator, panel.critic
-        sampler, lr = OctaveSampler(twin(generator), setup.pictures), known(self.lr)
-        slow = {id(parameter) for parameter in generator.mapping.parameters()}
-        rates = [MAPPING_RATE if id(p) in slow else 1.0 for p in generator.parameters()]
+        generator, lr = self._generator(setup.pictures), known(self.lr)
+        sampler = self._sampler(twin(generator), setup.pictures)
+        panel = self._panel(setup, generator, sampler.noise_size)
+        critic, names = panel.critic, dict(generator.named_parameters())
+        rates = [MAPPING_RATE if name.startswith("mapping.") else 1.0 for name in names]
         critics = Group(
             parameters=[*critic.parameters(), *panel.heads.parameters(), *panel.quiz.parameters()],
             optimizer=partial(Adam, betas=self.betas, rates=known(self.critic_rate)),
@@ -124,15 +138,17 @@ class Octave(Method):
             knobs=lambda progress, steps: {"lr": lr, "ema_decay": self.ema_decay_after(steps)},
             cool_down=self.cool_down,
         )
+        if isinstance(plain := sampler, PlainSampler):
+            stage = replace(stage, show=lambda progress: plain.settle(setup, panel.batch))
         nets = nn.ModuleDict({"g": generator, "d": critic, "heads": panel.heads})
         nets.update({"tasks": panel.quiz.heads, "moments": panel.moments or nn.Module()})
         return Plan(
             nets=nets, sampler=sampler, stages=[stage], frozen=panel.backbone or nn.Module()
         )
 
-    def _panel(self, setup: Setup) -> Panel:
+    def _panel(self, setup: Setup, generator: nn.Module, noise_size: int) -> Panel:
         pictures, size, classes = setup.pictures, setup.pictures.size, len(setup.pictures.classes)
-        generator, start = self._generator(pictures), halvings(size, 4)[0]
+        start = halvings(size, 4)[0]
         critic = PixelCritic(self.widths(size, 0.5), start, pictures.channels, classes)
         backbone, taps = None, known(self.taps) if self.frozen else ()
         if path := self.frozen_weights(setup.weights):
@@ -140,14 +156,16 @@ class Octave(Method):
             build = partial(Backbone, size=size, side=side, taps=taps, dtype=setup.dtype)
             backbone = pretrained.built(build, path, dinov2.REPOSITORY)
         return Panel(
-            generator=generator,
+            generate=generator,
+            noise_size=noise_size,
+            loss=self.loss,
             critic=critic,
             backbone=backbone,
             heads=nn.ModuleList(Head(known(self.head_width), classes) for _ in taps),
             moments=MomentGaps(len(taps), TOKEN) if taps and self.moment_weight else None,
             moment_weight=self.moment_weight,
             quiz=self.tasks.quiz(size, self.heads(partial(Dense, critic.FEATURES, gain=1))),
-            batch=setup.batch or known(self.batch),
+            batch=setup.batch_or(known(self.batch)),
             mirror=setup.mirror,
             augmentations=[kind for kind in known(self.augment) if kind != "none"],
             gamma=known(self.gamma),
@@ -162,16 +180,18 @@ class OctaveSampler(Sampler):
         super().__init__(pictures, sum(generator.noises))
         self.generator, self.latent_size = generator.requires_grad_(False), generator.latent
 
-    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self.generator(self.generator.code(noise, labels), noise, noise.dtype)
+    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.generator(noise, labels, self.working_type(noise))
 
-    def truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
-        code = self.toward_typical(self.generator.code, noise, labels, truncation)
-        return self.generator(code, noise, noise.dtype)
+    def varied(self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor) -> Tensor:
+        code = partial(self.toward_typical, self.generator.code, labels=labels, share=truncation)
+        fine_code = None if fine is noise else code(fine)
+        levels = self.generator.levels(code(noise), fine, self.working_type(noise), fine_code)
+        return list(levels)[-1][0]
 
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
-        code = self.generator.code(noise, labels)
-        return [Level(*level) for level in self.generator.levels(code, noise, noise.dtype)]
+        code, dtype = self.generator.code(noise, labels), self.working_type(noise)
+        return [Level(*level) for level in self.generator.levels(code, noise, dtype)]
 
     def quieten(self, fresh: Collection[str]) -> None:
         for name in fresh:

@@ -9,6 +9,8 @@ from octavegan.config import Size
 from octavegan.pyramids import halvings
 
 GENTLE = {"lr": 0.005, "critic_rate": 0.8}
+# PyTorch's own layers lack the equalised rate, so the same step would move them far more.
+ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0}
 # Without a CUDA GPU, narrow nets, half of DINOv2 and quick steps get further in the same minutes.
 ON_CUDA = {
     "base_width": 4096,

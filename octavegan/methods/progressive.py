@@ -3,32 +3,49 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import torch
-import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import Size
+from octavegan.config import OneOrMore, Size
 from octavegan.errors import InputError
-from octavegan.methods.base import Decay, Method, OneOrMore, Setup, Width, doublings, groups
+from octavegan.methods.base import (
+    Decay,
+    Method,
+    Setup,
+    Width,
+    doublings,
+    groups,
+    twin,
+)
+from octavegan.methods.progressive_sampler import ProgressiveSampler
+from octavegan.nets.ablated import MinibatchDiscrimination
 from octavegan.nets.layers import Dense
-from octavegan.nets.progressive import Discriminator, Generator
+from octavegan.nets.progressive import Alpha, Discriminator, Generator, Parts
 from octavegan.objective.game import Game
 from octavegan.objective.losses import AdaptiveNoise, LossSettings
 from octavegan.ops import blend, double_size, from_pixels, halve_size
 from octavegan.optim import Adam
 from octavegan.plan import Draw, Inputs, Plan, Stage
-from octavegan.sampler import Level, Pictures, Sampler
+from octavegan.pyramids import SIMPLE
+from octavegan.sampler import Pictures
 
 T = TypeVar("T")
+INITIALISING_IMAGES = 500
 
 
 class Progressive(Method):
     """The defaults are the paper's, for 1024 px."""
 
-    SHAPE = ("latent", "base_width", "max_width")
+    SHAPE = (
+        "latent",
+        "base_width",
+        "max_width",
+        "growing",
+        *(f"parts.{p}" for p in Parts.model_fields),
+    )
 
     kind: Literal["progressive"] = "progressive"
     latent: Width = 512
@@ -43,57 +60,69 @@ class Progressive(Method):
     lr_ramp_images: NonNegativeInt = 40_000
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     simultaneous: bool = False
+    critic_steps: Annotated[int, Field(ge=1, le=100)] = 1  # per step of the generator
+    growing: bool = True
+    parts: Parts = Parts()
     loss: LossSettings = LossSettings()
 
     def width(self, resolution: int) -> int:
         return max(min(2 * self.base_width // resolution, self.max_width), 1)
 
     def check_size(self, size: Size) -> None:
-        super().check_size(size)
         doublings(size)
 
-    def sampler(self, pictures: Pictures) -> "ProgressiveSampler":
-        return ProgressiveSampler(
-            self._net(Generator, self.latent, pictures), pictures, self.latent
-        )
+    def sampler(self, pictures: Pictures) -> ProgressiveSampler:
+        return self._sampler(self._net(Generator, self.latent, pictures), pictures)
+
+    def _sampler(self, generator: Generator, pictures: Pictures) -> ProgressiveSampler:
+        return ProgressiveSampler(generator, pictures, self.latent, self.growing)
 
     def plan(self, setup: Setup) -> Plan:
-        pictures = setup.pictures
+        pictures, sizes = setup.pictures, doublings(setup.pictures.size)
         generator = self._net(Generator, self.latent, pictures)
         critic = self._net(Discriminator, self.width(2), pictures)
         noise = AdaptiveNoise() if self.loss.kind == "lsgan" else None
-        sampler = self.sampler(pictures)
-        sampler.generator.load_state_dict(generator.state_dict())
+        sampler = self._sampler(twin(generator), pictures)
         heads = self.heads(partial(Dense, self.width(2), gain=1))
         nets = nn.ModuleDict({"g": generator, "d": critic, "tasks": heads})
         nets.update({"noise": noise} if noise else {})
 
+        first = min(setup.grown, len(sizes) - 1) if self.growing else len(sizes) - 1
+        _initialise_discrimination(critic, setup, sizes, first)
         stages = []
-        for level, size in enumerate(doublings(pictures.size)):
-            batch = setup.batch or _at(self.batch, level)
+        for level, size in list(enumerate(sizes))[first:]:
+            batch = setup.batch_or(_at(self.batch, level))
             players = LevelPlayers(
-                generator, critic, noise, self.latent, level, self._group(batch), setup.dtype
+                generator=generator,
+                critic=critic,
+                noise=noise,
+                latent=self.latent,
+                level=level,
+                fades=self.growing and level > 0,
+                stddev_group=self._group(batch, setup),
+                dtype=setup.dtype,
             )
             game = Game(
                 players=players,
                 loss=self.loss,
                 batch=batch,
                 mirror=setup.mirror,
+                critic_steps=self.critic_steps,
                 simultaneous=self.simultaneous,
                 quiz=self.tasks.quiz(size, heads),
                 noise=noise,
             )
-            stages.append(self._stage(players, game, sampler, setup.grown))
-        return Plan(nets=nets, sampler=sampler, stages=stages[min(setup.grown, len(stages) - 1) :])
+            stages.append(self._stage(players, game, sampler, setup))
+        return Plan(nets=nets, sampler=sampler, stages=stages)
 
     def _net(self, net: type[T], vector: int, pictures: Pictures) -> T:
         sizes = doublings(pictures.size)
         widths = [self.width(4 << level) for level in range(len(sizes))]
-        return net(vector, widths, sizes[0], pictures.channels, len(pictures.classes))  # type: ignore[call-arg]
+        return net(vector, widths, sizes[0], pictures.channels, len(pictures.classes), self.parts)  # type: ignore[call-arg]
 
-    def _group(self, batch: int) -> int:
+    def _group(self, batch: int, setup: Setup) -> int:
         group = min(self.stddev_group or batch, batch)
-        if batch % group:
+        if batch % group and setup.processes == 1:
             raise InputError(
                 f"A batch of {batch} does not split into groups of method.stddev_group={group}. "
                 f"Use --batch {batch + -batch % group}, or --set method.stddev_group=0."
@@ -101,12 +130,12 @@ class Progressive(Method):
         return group
 
     def _stage(
-        self, players: "LevelPlayers", game: Game, sampler: "ProgressiveSampler", grown: int
+        self, players: "LevelPlayers", game: Game, sampler: ProgressiveSampler, setup: Setup
     ) -> Stage:
         """A level's fade and its stable spell share one stage, and so one compilation."""
         level, last = players.level, len(players.generator.blocks) - 1
-        fade = self.phase_images if level >= max(grown, 1) else 0
-        begins = max(2 * level - 1, 0) * self.phase_images
+        fade = self.phase_images if players.fades and level >= setup.grown else 0
+        begins = max(2 * level - 1, 0) * self.phase_images * self.growing
         length = fade + self.phase_images
         if level == last:
             length = max(length, self.total_images - begins)
@@ -121,21 +150,25 @@ class Progressive(Method):
                 "ema_decay": self.ema_decay_after(steps),
             }
 
+        def show(progress: float) -> None:
+            sampler.grow_to(level, alpha(progress))
+            sampler.settle(setup, game.batch)
+
         shrink = 2 ** (last - level)
         return Stage(
             name=str(Size(sampler.size.width // shrink, sampler.size.height // shrink)),
             length=length,
             groups=groups(
-                players.critic.parameters_at(level) + game.quiz.parameters(),
-                players.generator.parameters_at(level),
-                sampler.generator.parameters_at(level),
+                players.critic.parameters_at(level, players.fades) + game.quiz.parameters(),
+                players.generator.parameters_at(level, players.fades),
+                sampler.generator.parameters_at(level, players.fades),
                 partial(Adam, betas=self.betas),
             ),
             phases=game.phases(),
             knobs=knobs,
             shrink=shrink,
             resets=[fade / length] if fade else [],
-            show=lambda progress: sampler.grow_to(level, alpha(progress)),
+            show=show,
         )
 
     def _lr_ramp(self, images: float) -> float:
@@ -148,7 +181,20 @@ def _at(values: tuple[T, ...], level: int) -> T:
     return values[min(level, len(values) - 1)]
 
 
-@dataclass(frozen=True)
+@torch.no_grad()
+def _initialise_discrimination(
+    critic: Discriminator, setup: Setup, sizes: list[Size], level: int
+) -> None:
+    def features(rows: Tensor) -> Tensor:
+        images = from_pixels(torch.from_numpy(setup.images[rows.numpy()]))
+        return critic(SIMPLE.gaussian(images, sizes[level:])[0], level, None, images.dtype, 1)[1]
+
+    if isinstance(layer := critic.blocks[0].closeness, MinibatchDiscrimination):
+        rows = torch.from_numpy(setup.images.spread(INITIALISING_IMAGES))
+        layer.initialise(torch.cat(list(map(features, rows.split(20)))))
+
+
+@dataclass(frozen=True, kw_only=True)
 class LevelPlayers:
     """Both nets and the reals at one level, all faded by the knob `alpha`."""
 
@@ -157,6 +203,7 @@ class LevelPlayers:
     noise: AdaptiveNoise | None
     latent: int
     level: int
+    fades: bool
     stddev_group: int
     dtype: torch.dtype
 
@@ -169,51 +216,19 @@ class LevelPlayers:
 
     def reals(self, inputs: Inputs) -> Tensor:
         images = from_pixels(inputs.pixels, self.dtype)
-        if self.level == 0:
+        if not self.fades:
             return images
         return blend(double_size(halve_size(images)), images, inputs.knobs["alpha"])
 
     def generate(self, inputs: Inputs) -> Tensor:
-        z, alpha = inputs.draws["z"], inputs.knobs["alpha"]
+        z, alpha = inputs.draws["z"], self._alpha(inputs)
         return self.generator(z, inputs.labels, self.level, alpha, self.dtype)
 
     def judge(self, images: Tensor, inputs: Inputs, parts: int) -> tuple[Tensor, Tensor]:
-        alpha = inputs.knobs["alpha"]
+        alpha = self._alpha(inputs)
         gains = self.noise(inputs.draws["gains"]) if self.noise else None
-        return self.critic(images, self.level, alpha, self.dtype, self.stddev_group, parts, gains)
+        group = math.gcd(self.stddev_group, len(images) // parts)  # it may see part of a batch
+        return self.critic(images, self.level, alpha, self.dtype, group, parts, gains)
 
-
-class ProgressiveSampler(Sampler):
-    """Draws at full size throughout: a model that is still growing is enlarged."""
-
-    def __init__(self, generator: Generator, pictures: Pictures, latent: int) -> None:
-        super().__init__(pictures, latent)
-        self.generator = generator.requires_grad_(False)
-        self.grow_to(0, 1.0)
-
-    def grow_to(self, level: int, alpha: float) -> None:
-        self.level, self.alpha = level, alpha
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor([self.level, self.alpha], device="cpu")
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.grow_to(int(state[0]), float(state[1]))
-
-    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self._from(self._start(noise, labels))
-
-    def truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
-        # Shortening z would do nothing, since the generator normalises it.
-        return self._from(self.toward_typical(self._start, noise, labels, truncation))
-
-    def _start(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self.generator.start(noise, labels, noise.dtype)
-
-    def _from(self, start: Tensor) -> Tensor:
-        images = self.generator.grow(start, self.level, self.alpha)
-        return F.interpolate(images, (self.size.height, self.size.width), mode="nearest")
-
-    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
-        alphas = [*[1.0] * self.level, self.alpha]
-        return [Level(self.generator(noise, labels, *at, noise.dtype)) for at in enumerate(alphas)]
+    def _alpha(self, inputs: Inputs) -> Alpha:
+        return inputs.knobs["alpha"] if self.fades else None

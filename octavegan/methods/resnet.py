@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from octavegan.config import Size
 from octavegan.methods.base import (
-    SETTLING_IMAGES,
     Decay,
     Method,
     Setup,
@@ -22,23 +21,24 @@ from octavegan.methods.base import (
     scaled_width,
     twin,
 )
-from octavegan.nets.ordinary import settle
+from octavegan.methods.plain import OwnGenerator, PlainSampler
 from octavegan.nets.resnet import Discriminator, Generator, head
 from octavegan.objective.game import Game
 from octavegan.objective.losses import LossSettings
 from octavegan.ops import from_pixels
 from octavegan.optim import Adam
 from octavegan.plan import Draw, Inputs, Plan, Stage
-from octavegan.sampler import Pictures, Sampler
+from octavegan.sampler import Pictures
 
 SMALL_SIDE = 32  # up to here the nets have one width throughout; above, widths double inwards
 MAX_WIDTH = 1024
 
 
 class ResNet(Method):
-    SHAPE = ("latent", "width_scale")
+    SHAPE = ("latent", "width_scale", "generator")
 
     kind: Literal["resnet"] = "resnet"
+    generator: str | None = None  # a registered one, instead
     latent: Width = 128
     width_scale: WidthScale = 1.0
     iterations: PositiveInt = 25_000
@@ -49,17 +49,17 @@ class ResNet(Method):
     loss: LossSettings = LossSettings(kind="hinge")
 
     def check_size(self, size: Size) -> None:
-        super().check_size(size)
-        doublings(size)
+        if not self.generator:
+            doublings(size)
 
-    def sampler(self, pictures: Pictures) -> "ResNetSampler":
-        return ResNetSampler(self._generator(pictures), pictures, self.latent)
+    def sampler(self, pictures: Pictures) -> PlainSampler:
+        return PlainSampler(self._generator(pictures), pictures, self.latent)
 
     def plan(self, setup: Setup) -> Plan:
-        pictures, batch = setup.pictures, setup.batch or self.batch
+        pictures, batch = setup.pictures, setup.batch_or(self.batch)
         generator, critic = self._generator(pictures), self._critic(pictures)
         heads = self.heads(partial(head, critic.score.in_features))
-        sampler = ResNetSampler(twin(generator), pictures, self.latent)
+        sampler = PlainSampler(twin(generator), pictures, self.latent)
         game = Game(
             players=ResNetPlayers(generator, critic, self.latent, setup.dtype),
             loss=self.loss,
@@ -84,7 +84,9 @@ class ResNet(Method):
         nets = nn.ModuleDict({"g": generator, "d": critic, "tasks": heads})
         return Plan(nets=nets, sampler=sampler, stages=[stage])
 
-    def _generator(self, pictures: Pictures) -> Generator:
+    def _generator(self, pictures: Pictures) -> nn.Module:
+        if self.generator:
+            return OwnGenerator(self.generator, self.latent, pictures)
         sizes = doublings(pictures.size)
         widths = [256] * len(sizes)
         if max(pictures.size) > SMALL_SIDE:
@@ -109,7 +111,7 @@ def _doubling_widths(count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class ResNetPlayers:
-    generator: Generator
+    generator: nn.Module
     critic: Discriminator
     latent: int
     dtype: torch.dtype
@@ -128,22 +130,3 @@ class ResNetPlayers:
 
     def judge(self, images: Tensor, inputs: Inputs, parts: int) -> tuple[Tensor, Tensor]:
         return self.critic(images, self.dtype)
-
-
-class ResNetSampler(Sampler):
-    def __init__(self, generator: Generator, pictures: Pictures, latent: int) -> None:
-        super().__init__(pictures, latent)
-        self.generator = generator.requires_grad_(False)
-
-    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self.generator(noise, labels, noise.dtype)
-
-    def settle(self, setup: Setup, batch: int) -> None:
-        """On batches as large as training's, with the classes as frequent as there."""
-        batches = math.ceil(SETTLING_IMAGES / batch)
-        noise = self.draw(range(batches * batch)).to(self.device).split(batch)
-        labels = torch.tensor(
-            setup.labels[setup.images.spread(batches * batch)], device=self.device
-        )
-        labels = labels[torch.arange(batches * batch) % len(labels)].view(batches, batch)
-        settle(self, lambda i: self.generator(noise[i], labels[i], setup.dtype), batches)

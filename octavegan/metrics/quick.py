@@ -26,12 +26,18 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, batches: Iterable[Tensor], size: Size) -> "Sketch":
         """`batches` are uint8 [N, H, W, C]."""
-        sizes, rows = halvings(size, THUMBNAIL_SIDE), []
+        sizes, parts = halvings(size, THUMBNAIL_SIDE), []
         randoms = [np.random.default_rng(min(size)) for size in sizes[1:]]
         for pixels in batches:
             low, *bands = GAUSSIAN.laplacian(127.5 * from_pixels(pixels), sizes)
             patches = map(_patches, bands, randoms)
-            rows.append([F.adaptive_avg_pool2d(low.cpu(), THUMBNAIL_SIDE).flatten(2), *patches])
+            thumbnails = F.adaptive_avg_pool2d(low.cpu(), THUMBNAIL_SIDE).flatten(2)
+            parts.append(cls(thumbnails, list(patches)))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Sketch"]) -> "Sketch":
+        rows = [(part.thumbnails, *part.patches) for part in parts]
         thumbnails, *bands = map(torch.cat, zip(*rows, strict=True))
         return cls(thumbnails, bands)
 

@@ -52,6 +52,13 @@ class Equalised(nn.Module):
         self.bias = nn.Parameter(torch.zeros(biases)) if biases else None
         self.scale = gain / math.sqrt(fan_in)
 
+    @torch.no_grad()
+    def unequalise(self) -> None:
+        """Moves the scale into the stored weights, where an ordinary layer has it."""
+        for parameter in self.parameters():
+            parameter.mul_(self.scale)  # biases are still zero
+        self.scale = 1.0
+
     def kernel(self) -> Tensor:
         return self.weight * self.scale
 
@@ -120,8 +127,8 @@ class ConvWithScalar(Conv):
     That channel is convolved apart, because fast kernels want a multiple of 8 inputs.
     """
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias=bias)
         self.scalar_weight = nn.Parameter(torch.randn(outputs, 1, 3, 3))
         self.scale = HE_GAIN / math.sqrt((inputs + 1) * 9)
 

@@ -101,23 +101,28 @@ class Generator(nn.Module):
         return torch.cat([z, w], 1)
 
     def levels(
-        self, code: Tensor, noise: Tensor, dtype: torch.dtype
+        self, code: Tensor, noise: Tensor, dtype: torch.dtype, fine_code: Tensor | None = None
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """The picture at each size, and the enlarged one that it was added to."""
+        """The picture at each size, and the enlarged one that it was added to.
+
+        A `fine_code` styles the larger half of the sizes.
+        """
         z, w = code.split([self.latent, STYLE], 1)
         flat = zip(noise.split(self.noises, 1)[1:], self.planes, strict=True)
         planes = (plane.unflatten(1, (1, size.height, size.width)) for plane, size in flat)
         x = self.start(z.to(dtype)).unflatten(1, self.shape).permute(0, 3, 1, 2)
         x = self.first(x, w, next(planes))
         yield (picture := self.picture(x, w)), None
-        for octave in self.octaves:
+        for index, octave in enumerate(self.octaves):
             assert isinstance(octave, Octave)
+            if fine_code is not None and index == len(self.octaves) // 2:
+                w = fine_code[:, self.latent :]
             x = octave.conv(octave.up(x, w, next(planes)), w, next(planes))
             upsampled = _cut(F.interpolate(picture, scale_factor=2, mode="bilinear"), x)
             yield (picture := upsampled + octave.picture(x, w)), upsampled
 
-    def forward(self, code: Tensor, noise: Tensor, dtype: torch.dtype) -> Tensor:
-        *_, (picture, _) = self.levels(code, noise, dtype)
+    def forward(self, noise: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
+        *_, (picture, _) = self.levels(self.code(noise, labels), noise, dtype)
         return picture
 
 

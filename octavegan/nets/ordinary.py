@@ -69,10 +69,10 @@ def settle(net: nn.Module, run_batch: Callable[[int], object], batches: int) -> 
 
     Those of training would suit neither averaged weights nor a short run.
     """
-    norms = [module for module in net.modules() if isinstance(module, nn.BatchNorm2d)]
-    for norm in norms:
-        norm.reset_running_stats()
-        norm.train().momentum = None
-    for index in range(batches if norms else 0):
+    for module in net.train().modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.reset_running_stats()
+            module.momentum = None
+    for index in range(batches if list(net.buffers()) else 0):
         run_batch(index)
     net.eval()

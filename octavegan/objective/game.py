@@ -85,14 +85,16 @@ class Game:
         if self.loss.kind == "wgan-gp":
             draws["mix"] = Draw("uniform", (batch,))
         draws |= self.quiz.draws()
-        return Phase(run=partial(self._play, both=both), reals=batch, extras=extras, draws=draws)
+        play = partial(self._play, both=both, rows=batch + extras)
+        return Phase(run=play, reals=batch, extras=extras, draws=draws)
 
-    def _play(self, inputs: Inputs, both: bool) -> Iterator[Update]:
+    def _play(self, inputs: Inputs, both: bool, rows: int) -> Iterator[Update]:
         if self.mirror:
             inputs = inputs._replace(pixels=mirrored(inputs.pixels, inputs.draws["mirror"]))
-        real_rows = d_rows = g_rows = slice(self.batch)
+        batch = self.batch * len(inputs.pixels) // rows  # this may be a piece of it
+        real_rows = d_rows = g_rows = slice(batch)
         if self.generator_batch:
-            d_rows, g_rows = slice(self.batch, 2 * self.batch), slice(2 * self.batch, None)
+            d_rows, g_rows = slice(batch, 2 * batch), slice(2 * batch, None)
         at_once = both and self.simultaneous
 
         source = _narrowed(inputs, real_rows, "d")

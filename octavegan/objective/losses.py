@@ -1,17 +1,16 @@
 """Adversarial losses, as functions of the critic's scores [N]."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from octavegan import extensions
 from octavegan.config import Settings
 
 
 class LossSettings(Settings):
-    kind: Literal["wgan-gp", "lsgan", "hinge", "logistic"] = "wgan-gp"
+    kind: str = "wgan-gp"  # one of the method's own, or a registered one
     penalty_weight: NonNegativeFloat = 10.0  # wgan-gp
     penalty_target: PositiveFloat = 1.0  # wgan-gp: γ, the slope that the critic is held to
     drift_weight: NonNegativeFloat = 0.001  # wgan-gp: keeps the scores of reals near 0
@@ -25,12 +24,22 @@ class LossSettings(Settings):
             return ((1 - real).relu() + (1 + fake).relu()).mean()
         if self.kind == "logistic":  # binary cross-entropy, over reals and fakes as one batch
             return (F.softplus(-real) + F.softplus(fake)).mean() / 2
-        return (fake - real + self.drift_weight * real.square()).mean()
+        if self.kind == "relativistic":  # Jolicoeur-Martineau, 2018: each fake against a real
+            return F.softplus(fake - real).mean()
+        if self.kind == "wgan-gp":
+            return (fake - real + self.drift_weight * real.square()).mean()
+        return extensions.find("loss", self.kind)().for_critic(real, fake)
 
-    def for_generator(self, fake: Tensor) -> Tensor:
+    def for_generator(self, fake: Tensor, real: Tensor | float = 0.0) -> Tensor:
+        if self.kind == "lsgan":
+            return fake.square().mean()
         if self.kind == "logistic":
             return F.softplus(-fake).mean()
-        return fake.square().mean() if self.kind == "lsgan" else -fake.mean()
+        if self.kind == "relativistic":
+            return F.softplus(real - fake).mean()
+        if self.kind in ("wgan-gp", "hinge"):
+            return -fake.mean()
+        return extensions.find("loss", self.kind)().for_generator(fake)
 
 
 class AdaptiveNoise(nn.Module):

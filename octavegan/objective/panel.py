@@ -1,20 +1,21 @@
-"""One generator before a panel of critics, who score each fake against a real.
+"""One generator before a panel of critics, who score each fake beside a real.
 
-The loss is relativistic (Jolicoeur-Martineau, 2018), and a lazy R1 penalty steadies the pixel
-critic. One pass of the generator, and one of the frozen network, serve both updates.
+A lazy R1 penalty steadies the pixel critic. One pass of the generator, and one of the frozen
+network, serve both updates.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from octavegan.nets.frozen import Backbone
-from octavegan.nets.octave import Generator, PixelCritic
+from octavegan.nets.octave import PixelCritic
 from octavegan.objective import augment
+from octavegan.objective.losses import LossSettings
 from octavegan.objective.moments import MomentGaps
 from octavegan.objective.penalties import slopes
 from octavegan.objective.tasks import CRITIC, GENERATOR, Quiz
@@ -38,7 +39,9 @@ class _Exhibit(NamedTuple):
 class Panel:
     """Trains the groups "d" and "g". Fakes borrow the reals' labels."""
 
-    generator: Generator
+    generate: Callable[[Tensor, Tensor, torch.dtype], Tensor]  # from noise and labels
+    noise_size: int
+    loss: LossSettings
     critic: PixelCritic
     backbone: Backbone | None
     heads: nn.ModuleList  # one for each of the backbone's taps
@@ -54,7 +57,7 @@ class Panel:
     def phases(self) -> list[Phase]:
         coins = Draw("uniform", (self.batch, augment.COINS))
         for_reals = {"mirror": Draw("uniform", (self.batch,)), "reals": coins}
-        noise = Draw("normal", (self.batch, sum(self.generator.noises)))
+        noise = Draw("normal", (self.batch, self.noise_size))
         draws = for_reals | {"fakes": coins, "noise": noise} | self.quiz.draws()
         penalty = Phase(
             run=self._penalty,
@@ -63,32 +66,37 @@ class Panel:
             every=PENALTY_INTERVAL,
             partial=True,
         )
-        return [Phase(run=self._play, reals=self.batch, draws=draws), *[penalty] * bool(self.gamma)]
+        lean = partial(self._play, shared=False)
+        play = Phase(run=self._play, lean=lean, reals=self.batch, draws=draws)
+        return [play, *[penalty] * bool(self.gamma)]
 
-    def _play(self, inputs: Inputs) -> Iterator[Update]:
-        noise, labels = inputs.draws["noise"], inputs.labels
-        drawn = self.generator(self.generator.code(noise, labels), noise, self.dtype)
+    def _play(self, inputs: Inputs, shared: bool = True) -> Iterator[Update]:
         reals = self._exhibit(self._reals(inputs), inputs.draws["reals"])
-        fakes = self._exhibit(drawn, inputs.draws["fakes"])
+        with torch.set_grad_enabled(shared):
+            fakes = self._fakes(inputs)
+        yield self._critics_update(reals, fakes.detached(), inputs)
+        yield self._generators_update(reals, fakes if shared else self._fakes(inputs), inputs)
 
-        shown = [reals.augmented, fakes.augmented.detach(), *self.quiz.posed(reals.images, inputs)]
-        (real, fake, *_), (_, _, *answered) = self._pixel_verdicts(shown, labels)
-        leads = [real - fake, *self._token_leads(reals, fakes.detached(), labels)]
+    def _critics_update(self, reals: _Exhibit, fakes: _Exhibit, inputs: Inputs) -> Update:
+        shown = [reals.augmented, fakes.augmented, *self.quiz.posed(reals.images, inputs)]
+        (real, fake, *_), (_, _, *answered) = self._pixel_verdicts(shown, inputs.labels)
+        pairs = [(real, fake), *self._token_scores(reals, fakes, inputs.labels)]
         loss, stats = self.quiz.marked(answered, inputs, CRITIC)
         stats |= {"score/real": real.mean(), "score/fake": fake.mean()}
-        loss = loss + _weighed([F.softplus(-lead) for lead in leads])
-        yield Update({"d": loss}, stats)
+        return Update({"d": loss + _weighed([self.loss.for_critic(*p) for p in pairs])}, stats)
 
+    def _generators_update(self, reals: _Exhibit, fakes: _Exhibit, inputs: Inputs) -> Update:
         with torch.no_grad():
-            (real,), _ = self._pixel_verdicts([reals.augmented], labels)
+            (real,), _ = self._pixel_verdicts([reals.augmented], inputs.labels)
         shown = [fakes.augmented, *self.quiz.posed(fakes.images, inputs)]
-        (fake, *_), (_, *answered) = self._pixel_verdicts(shown, labels)
-        leads = [real - fake, *self._token_leads(reals, fakes, labels)]
+        (fake, *_), (_, *answered) = self._pixel_verdicts(shown, inputs.labels)
+        pairs = [(real, fake), *self._token_scores(reals, fakes, inputs.labels)]
         loss, stats = self.quiz.marked(answered, inputs, GENERATOR)
         if self.moments:
             stats["moment_gap"] = self.moments(reals.tokens, fakes.tokens)
             loss = loss + self.moment_weight * stats["moment_gap"]
-        yield Update({"g": loss + _weighed([F.softplus(lead) for lead in leads])}, stats)
+        losses = [self.loss.for_generator(fake, real) for real, fake in pairs]
+        return Update({"g": loss + _weighed(losses)}, stats)
 
     def _penalty(self, inputs: Inputs) -> Iterator[Update]:
         def score(images: Tensor) -> Tensor:
@@ -103,6 +111,10 @@ class Panel:
         pixels = augment.mirrored(pixels, inputs.draws["mirror"]) if self.mirror else pixels
         return from_pixels(pixels, self.dtype)
 
+    def _fakes(self, inputs: Inputs) -> _Exhibit:
+        drawn = self.generate(inputs.draws["noise"], inputs.labels, self.dtype)
+        return self._exhibit(drawn, inputs.draws["fakes"])
+
     def _exhibit(self, images: Tensor, coins: Tensor) -> _Exhibit:
         augmented = augment.augmented(images, coins, self.augmentations)
         return _Exhibit(images, augmented, self.backbone(augmented) if self.backbone else [])
@@ -115,16 +127,17 @@ class Panel:
         scores, features = self.critic(torch.cat(batches), labels.repeat(parts), parts, self.dtype)
         return scores.chunk(parts), features.chunk(parts)
 
-    def _token_leads(self, reals: _Exhibit, fakes: _Exhibit, labels: Tensor) -> list[Tensor]:
-        """By how much each head prefers the real, token by token."""
+    def _token_scores(
+        self, reals: _Exhibit, fakes: _Exhibit, labels: Tensor
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each head's scores for the tokens of the reals, and of the fakes."""
         # One batch: normalised apart, reals and fakes would lose the difference of their means.
         return [
-            torch.sub(*head(torch.cat([real, fake]), labels.repeat(2)).chunk(2))
+            head(torch.cat([real, fake]), labels.repeat(2)).flatten().chunk(2)
             for head, real, fake in zip(self.heads, reals.tokens, fakes.tokens, strict=True)
         ]
 
 
 def _weighed(losses: list[Tensor]) -> Tensor:
     """The pixel critic's comes first, and counts as much as all the heads together."""
-    total = losses[0].mean()
-    return total + torch.stack(losses[1:]).mean() if losses[1:] else total
+    return losses[0] + torch.stack(losses[1:]).mean() if losses[1:] else losses[0]

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
 from torch import Tensor, nn
 
-from octavegan.config import Settings, Size
+from octavegan import extensions
+from octavegan.config import OneOrMore, Settings, Size
 from octavegan.errors import InputError
 from octavegan.plan import Draw, Inputs
 
@@ -110,6 +111,22 @@ class Position:
         return (1 - (sources[:, :, None] - pixels).abs()).clamp(min=0)
 
 
+class OwnTask:
+    """A registered task, with defaults for what it leaves out."""
+
+    def __init__(self, name: str) -> None:
+        if name in (Rotation.name, Position.name):
+            raise InputError(f"The {name} task is built in. Use --set method.tasks.{name}=true.")
+        self.name, self.own = name, extensions.find("task", name)()
+        self.classes, self.weights = self.own.classes, getattr(self.own, "weights", (1.0, 0.5))
+
+    def obstacle(self, size: Size) -> str | None:
+        return None
+
+    def transform(self, images: Tensor, answers: Tensor) -> Tensor:
+        return self.own.transform(images, answers)
+
+
 @dataclass(frozen=True)
 class Quiz:
     """A stage's tasks, with the heads that read their answers from a critic's features."""
@@ -161,11 +178,10 @@ class TaskSettings(Settings):
     rotation: bool = False
     position: bool = False
     grid: Annotated[tuple[Parts, Parts], BeforeValidator(_parse_grid)] = (2, 2)  # rows, columns
-    overlap: Annotated[float, Field(ge=0, lt=0.5)] = (
-        0.0  # lengthens patches by this share of a side
-    )
+    overlap: Annotated[float, Field(ge=0, lt=0.5)] = 0.0  # added to a patch, as a share of a side
     rotation_weights: Weights = (1.0, 0.5)
     position_weights: Weights = (0.5, 0.5)
+    own: OneOrMore[str] | None = None  # registered ones
 
     @field_validator("grid")
     @classmethod
@@ -177,15 +193,16 @@ class TaskSettings(Settings):
     def chosen(self) -> list[Task]:
         rotation = Rotation(self.rotation_weights)
         position = Position(self.position_weights, self.grid, self.overlap)
-        return [rotation] * self.rotation + [position] * self.position
+        own = map(OwnTask, dict.fromkeys(self.own or ()))
+        return [*[rotation] * self.rotation, *[position] * self.position, *own]
 
     def quiz(self, size: Size, heads: nn.ModuleDict) -> Quiz:
         """The tasks for one stage. The first stages of a ladder may be too small for some."""
         return Quiz([task for task in self.chosen() if not task.obstacle(size)], heads)
 
-    def check_size(self, size: Size) -> None:
+    def check(self, size: Size | None) -> None:
         for task in self.chosen():
-            if obstacle := task.obstacle(size):
+            if size and (obstacle := task.obstacle(size)):
                 raise InputError(
                     f"The {task.name} task cannot work: {obstacle}, "
                     f"or --set method.tasks.{task.name}=false."

@@ -1,7 +1,6 @@
 """Chooses how a step runs: eager, as a CUDA graph, or compiled. All run the same function."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,9 +10,10 @@ from octavegan import ui
 from octavegan.errors import first_line
 from octavegan.plan import Phase
 from octavegan.training.background import Compiler, Order
+from octavegan.training.graph import Graph
 from octavegan.training.program import Program
 from octavegan.training.settings import Mode
-from octavegan.training.step import Step
+from octavegan.training.step import Runner, Step
 
 # A stage must outlast its compiling by enough to gain from it. A CPU gains less, and has to wait.
 WORTH_COMPILING_SECONDS = {"cuda": 120.0, "cpu": 1800.0}
@@ -21,9 +21,6 @@ WORTH_LOADING_SECONDS = 30.0
 # A CPU step is never timed for this choice. Compiled code rounds differently, so a choice
 # that hung on the clock would break exact resume. This is the step of a narrow net.
 NOMINAL_CPU_STEP_SECONDS = 0.03
-WARM_UP_CALLS = 3
-
-Runner = Callable[[], None]
 
 
 class Accelerator:
@@ -48,12 +45,12 @@ class Accelerator:
         `stage_seconds` gives the stage's duration from the duration of one step.
         """
         self.close()
-        self.eager, self.is_compiled = dict(step.runners), False
+        self.is_compiled = False
         if not (self.can_compile and self.mode == "compiled"):
             self._capture(step)
             if not self.can_compile:
                 return self.name
-            order = Order(self.compiler, step.stage) if self.compiler else None
+            order = Order(self.compiler, step) if self.compiler else None
             cached = order and order.is_cached
             least = WORTH_LOADING_SECONDS if cached else WORTH_COMPILING_SECONDS[self.device.type]
             if stage_seconds(self._step_seconds(step)) < least:
@@ -100,7 +97,7 @@ class Accelerator:
             for phase, program in programs().items():
                 yield phase, partial(step.run_phase, phase, program.bound(step.plan))
 
-        step.runners.update(self.eager)  # frees any graphs
+        step.runners.update(step.eager)  # frees any graphs
         self.can_compile = self.is_compiled = _attempt(step, "Compiling", runners())
         self._capture(step)
 
@@ -108,7 +105,7 @@ class Accelerator:
         if self.can_capture:
             # Phases never overlap and keep their results outside the pool, so they share one.
             pool = torch.cuda.graph_pool_handle()
-            graphs = ((phase, _Graph(runner, pool)) for phase, runner in step.runners.items())
+            graphs = ((phase, Graph(step, runner, pool)) for phase, runner in step.runners.items())
             self.can_capture = _attempt(step, "CUDA graph capture", graphs)
 
 
@@ -125,29 +122,3 @@ def _attempt(step: Step, route: str, runners: Iterator[tuple[Phase, Runner]]) ->
         ui.say(f"{route} is not possible here, so training goes on without it: {first_line(error)}")
         return False
     return True
-
-
-class _Graph:
-    """A runner, recorded once and replayed with a single launch."""
-
-    def __init__(self, runner: Runner, pool: "torch.cuda._POOL_HANDLE") -> None:
-        self.runner = runner  # owns tensors that the graph reads
-        self.graph = torch.cuda.CUDAGraph()
-        self.queued: deque[torch.cuda.Event] = deque()
-        # Choosing kernels and allocating workspaces must be over before the recording.
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(WARM_UP_CALLS):
-                runner()
-            # Nested, because a failed capture does not put the current stream back by itself.
-            with torch.cuda.graph(self.graph, pool=pool, stream=stream):
-                runner()
-        torch.cuda.current_stream().wait_stream(stream)
-
-    def __call__(self) -> None:
-        # Left alone, the host would queue seconds of work, and its clock would lose the GPU's.
-        if len(self.queued) > 2:
-            self.queued.popleft().synchronize()
-        self.graph.replay()
-        self.queued.append(torch.cuda.current_stream().record_event())

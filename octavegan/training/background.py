@@ -7,11 +7,12 @@ from pathlib import Path
 
 from octavegan.plan import Phase, Stage
 from octavegan.training.program import Program
+from octavegan.training.step import Step
 
 
 @dataclass(frozen=True)
 class Compiler:
-    """`command STAGE FOLDER` writes a Program for each of the stage's phases."""
+    """`command STAGE MICRO_BATCH FOLDER` writes a Program for each of the stage's phases."""
 
     command: Sequence[str]
     cache: Path  # belongs to these nets, this code and this hardware
@@ -29,8 +30,10 @@ def frequent(stage: Stage) -> list[Phase]:
 class Order:
     """One stage's programs, which are cached or on their way."""
 
-    def __init__(self, compiler: Compiler, stage: Stage) -> None:
-        self.compiler, self.folder = compiler, compiler.cache / stage.name
+    def __init__(self, compiler: Compiler, step: Step) -> None:
+        stage, self.compiler = step.stage, compiler
+        self.arguments = stage.name, str(step.micro_batch)
+        self.folder = compiler.cache / "-".join(self.arguments)
         self.paths = {p: program_path(self.folder, i) for i, p in enumerate(frequent(stage))}
         self.is_cached = all(path.exists() for path in self.paths.values())
         self.log = self.folder / "compile.log"
@@ -44,7 +47,7 @@ class Order:
         with self.log.open("wb") as log:
             # The worker ends when its standard input closes, so it cannot outlive a killed run.
             self.process = subprocess.Popen(
-                [*self.compiler.command, self.folder.name, self.folder],
+                [*self.compiler.command, *self.arguments, self.folder],
                 cwd=Path(__file__).parents[2],  # where it finds this very package
                 stdin=subprocess.PIPE,
                 stdout=log,

@@ -22,6 +22,16 @@ class Checkpoint:
     sampler: dict[str, Tensor]
     optimizers: dict[str, Tensor]  # of the current stage
 
+    @classmethod
+    def of(
+        cls, plan: Plan, position: Position, data: dict[str, Any], optimizers: dict[str, Tensor]
+    ) -> Self:
+        nets, sampler = (
+            {name: tensor.cpu() for name, tensor in module.state_dict().items()}
+            for module in (plan.nets, plan.sampler)
+        )
+        return cls(position=position, data=data, nets=nets, sampler=sampler, optimizers=optimizers)
+
     def write(self, path: Path) -> None:
         tensors = {
             f"{part}/{name}": tensor

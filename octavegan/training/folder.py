@@ -57,6 +57,10 @@ class Run:
         return self.path / "samples"
 
     @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
     def data(self) -> Path:
         """Holds images that were handed over in memory, so that the run can resume."""
         return self.path / "data.npz"
@@ -71,21 +75,26 @@ class Run:
                 f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
                 "or choose another --out."
             )
-        if self.path.is_file() or not all(map(_is_scratch, self.path.glob("*"))):
+        if not is_vacant(self.path):
             raise InputError(
                 f"{self.path} exists and is not an empty folder. Choose another --out."
             )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, however that happens."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is training {self.path}. Stop it first.") from None
-        with held:
-            yield
+
+def is_vacant(path: Path) -> bool:
+    return not path.is_file() and all(map(_is_scratch, path.glob("*")))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its holder dies, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is training {folder}. Stop it first.") from None
+    with held:
+        yield
 
 
 def _is_scratch(path: Path) -> bool:

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from octavegan.data.view import View
 from octavegan.plan import Plan
+from octavegan.team import Team
 from octavegan.training.background import Compiler
 from octavegan.training.folder import Run
 from octavegan.training.report import Report
-from octavegan.training.settings import Mode
+from octavegan.training.settings import CheckpointSettings, LogSettings, TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +29,10 @@ class Job:
     report: Report
     seed: int
     device: torch.device
-    mode: Mode
+    team: Team
+    train: TrainSettings
+    checkpoint: CheckpointSettings
+    log: LogSettings
     compiler: Compiler | None
-    checkpoint_seconds: float
-    log_seconds: float
     # Takes a path, the sampler's state, and further entries for the file's header.
     save_model: Callable[[Path, Mapping[str, Tensor], Mapping[str, Any]], None]

@@ -1,7 +1,7 @@
 """What a run records as it goes: log.jsonl, TensorBoard events and sample grids."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from octavegan.files import write_text
-from octavegan.pictures import grid, write_sheet
+from octavegan.pictures import tiled, write_sheet
 from octavegan.sampler import Sampler
 from octavegan.storage import FORMAT_VERSION
 from octavegan.training.folder import Run
@@ -31,7 +31,7 @@ class Log:
         """Forgets what was recorded after `images`, since that work is about to be done again."""
         kept = (line for line in read_lines(self.run) if line["images"] <= images)
         write_text(self.run.log, "".join(f"{json.dumps(line)}\n" for line in kept))
-        for count, path in grids(self.run):
+        for count, path in grids(self.run) + snapshots(self.run):
             if count > images:
                 path.unlink()
         return SummaryWriter(str(self.run.path), purge_step=images + 1, flush_secs=10)
@@ -48,7 +48,7 @@ class Log:
         columns = min(max(GRID_PIXELS // max(sampler.size), 2), 10)
         if 0 < len(sampler.classes) <= columns:
             columns -= columns % len(sampler.classes)
-        sheet = grid(sampler.sample(range(columns**2)), columns)
+        sheet = tiled(sampler.sample(range(columns**2)), columns)
         write_sheet(self.run.samples / f"images{images:09}.png", sheet)
         self.board.add_image("samples", sheet, images, dataformats="HWC")
 
@@ -66,5 +66,13 @@ def read_lines(run: Run) -> list[dict[str, Any]]:
 
 def grids(run: Run) -> list[tuple[int, Path]]:
     """Each with the images seen by then, in order."""
-    counts = {path: path.stem.removeprefix("images") for path in run.samples.glob("images*.png")}
+    return _by_images(run.samples.glob("images*.png"))
+
+
+def snapshots(run: Run) -> list[tuple[int, Path]]:
+    return _by_images(run.snapshots.glob("images*.safetensors"))
+
+
+def _by_images(paths: Iterable[Path]) -> list[tuple[int, Path]]:
+    counts = {path: path.stem.removeprefix("images") for path in paths}
     return sorted((int(count), path) for path, count in counts.items() if count.isdecimal())

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from octavegan.errors import TrainingError
-from octavegan.plan import Plan
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.job import Job
 from octavegan.training.position import Position
@@ -25,12 +24,13 @@ def require_finite(values: Iterable[float]) -> None:
 
 
 @torch.no_grad()
-def require_sound(plan: Plan, optimizers: Mapping[str, Tensor]) -> None:
+def require_sound(job: Job, optimizers: Mapping[str, Tensor]) -> None:
     """Weights can be finite and yet so large that the pictures are not."""
-    sampler = plan.sampler
+    plan, sampler = job.plan, job.plan.sampler
     noise, labels = (t.to(sampler.device) for t in (sampler.draw([0]), sampler.labels([0], None)))
     tensors = [*plan.nets.state_dict().values(), *optimizers.values(), sampler(noise, labels)]
-    if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+    sound = torch.stack([tensor.isfinite().all() for tensor in tensors]).all().item()
+    if job.team.largest(not sound)[0]:
         raise Diverged
 
 
@@ -43,7 +43,8 @@ def roll_back(job: Job, position: Position) -> tuple[dict[str, Tensor], str]:
             f"model is {job.run.model}. Train again with a much lower method.lr, or with "
             "--set train.precision=fp32."
         )
-    saved = Checkpoint.read(job.run.checkpoint)
+    saved = job.team.from_leader(Checkpoint.read(job.run.checkpoint) if job.team.leads else None)
+    assert saved
     saved.restore(job.plan)
     vars(position).update(vars(saved.position), retries=position.retries + 1)
     notice = f"{failure}. Going back to {position.images:,}, with half the learning rate."

@@ -1,8 +1,8 @@
 """Settings of the trainer itself, the same for every method."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from octavegan.config import Settings
 from octavegan.hardware import DeviceName, Precision
@@ -14,6 +14,7 @@ class TrainSettings(Settings):
     images: PositiveInt | None = None  # with neither length, the method's own schedule runs
     minutes: PositiveFloat | None = None
     batch: PositiveInt | None = None  # replaces the method's batches
+    micro_batch: PositiveInt | None = None  # the most reals that a process takes at a time
     device: DeviceName = "auto"
     precision: Precision = "auto"
     mode: Mode = "auto"
@@ -22,6 +23,7 @@ class TrainSettings(Settings):
 
 class CheckpointSettings(Settings):
     seconds: NonNegativeFloat = 120.0
+    snapshots: Annotated[int, Field(ge=0, le=1000)] = 0  # models kept at even points of the run
 
 
 class LogSettings(Settings):

@@ -20,7 +20,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_structure, tree_unflatten
 
 from octavegan.plan import Phase
-from octavegan.training.gradients import Gradients, gradients
+from octavegan.training.gradients import Gradients
+from octavegan.training.pooling import piece_of
 from octavegan.training.program import Ports, Program, flat, state_of
 from octavegan.training.step import Step
 
@@ -40,7 +41,8 @@ def trace(step: Step, phase: Phase) -> Program:
     """The equal of `gradients`, for inputs shaped like the step's."""
     nets, state = state_of(step.plan)
     names = {id(tensor): name for name, tensor in state.items()}
-    shape, layouts = tree_structure(step.inputs[phase]), list[TreeSpec]()
+    inputs = piece_of(step.inputs[phase], 0, step.pieces)
+    shape, layouts = tree_structure(inputs), list[TreeSpec]()
 
     def flat_gradients(leaves: list[Tensor]) -> list[Tensor]:
         stand_ins = dict(zip(state, leaves, strict=False))
@@ -48,15 +50,13 @@ def trace(step: Step, phase: Phase) -> Program:
             group: [stand_ins[names[id(parameter)]] for parameter in members]
             for group, members in step.parameters.items()
         }
-        work = gradients(phase, groups, tree_unflatten(leaves[len(state) :], shape))
+        work = step.gradients(phase, groups, tree_unflatten(leaves[len(state) :], shape))
         swapped = {f"nets.{name}": tensor for name, tensor in stand_ins.items()}
         updates = torch.func.functional_call(_Holder(nets), swapped, work)
         layouts[:] = map(tree_structure, updates)
         return tree_leaves(updates)
 
-    whole = make_fx(flat_gradients, tracing_mode="fake")(
-        [*state.values(), *flat(step.inputs[phase])]
-    )
+    whole = make_fx(flat_gradients, tracing_mode="fake")([*state.values(), *flat(inputs)])
     whole.graph.eliminate_dead_code()
     outputs = iter(tree_leaves(whole.graph.output_node().args))
     results = [tree_unflatten(islice(outputs, each.num_leaves), each) for each in layouts]

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from octavegan.errors import InputError
 from octavegan.metrics.quick import Sketch
 from octavegan.plan import Stage
-from octavegan.storage import read_tensors
+from octavegan.storage import read_header, read_tensors
 from octavegan.training.job import Job
 from octavegan.training.position import Position
 
@@ -57,19 +56,13 @@ class Watch:
 
     def score(self) -> dict[str, float]:
         """Values for the log. The sampler must be ready to show the present point."""
-        now, stage, began = self.position, self.stages[self.position.stage], time.monotonic()
-        count, progress = self._samples(), now.progress(self.stages)
-        values = self._quick(count)
-        if stage.judge:
-            values[stage.judge.name] = stage.judge.measure(count)
-        # A refiner that has hardly trained adds nothing, and a likelihood rewards that.
-        competes = progress >= 0.5 if stage.judge else stage is self.stages[-1]
-        if competes and all(map(math.isfinite, values.values())):
-            self._offer(stage, values, count)
+        now, team, count, began = self.position, self.job.team, self._samples(), time.monotonic()
+        shares = team.gathered(self._own_share(count))
+        values = self._judged(Sketch.joined(filter(None, shares)), count) if team.leads else {}
+        values, cost = team.from_leader((values, time.monotonic() - began))
         # A young generator draws one blur, and that is no collapse.
         young = count < self.samples or now.fraction < 0.25
         self.collapsed = not young and values["variety"] < COLLAPSED_VARIETY
-        cost = time.monotonic() - began
         self.next_seconds = now.seconds + cost / TIME_SHARE
         self.next_spent = now.spent + (now.ends - now.begins) / MOST_SCORES
         return values | {"scoring_seconds": round(cost, 3)}
@@ -78,33 +71,43 @@ class Watch:
         affordable = self.position.stage_images // IMAGES_PER_SAMPLE
         return min(max(affordable, FEWEST_SAMPLES), self.samples)
 
-    def _quick(self, count: int) -> dict[str, float]:
-        job, sampler = self.job, self.job.plan.sampler
-        rows, batch = np.resize(self._distinct, count), sampler.batch_size()
-        blocks = [np.arange(start, min(start + batch, count)) for start in range(0, count, batch)]
-
-        def fakes(seeds: np.ndarray) -> np.ndarray:
-            return sampler.render(
-                sampler.draw(seeds.tolist()), torch.tensor(job.labels[rows[seeds]])
-            )
-
-        def reals(places: np.ndarray) -> np.ndarray:
-            pixels = job.pixels[rows[places]]
-            # Alternately, and the other way round when a small set comes by again.
-            flipped = job.mirror & (np.add(*np.divmod(places, len(self._distinct))) % 2 == 1)
-            return np.where(flipped[:, None, None, None], pixels[:, :, ::-1], pixels)
-
-        def sketch(pictures: Callable[[np.ndarray], np.ndarray]) -> Sketch:
-            batches = (torch.tensor(pictures(block), device=job.device) for block in blocks)
-            return Sketch.of(batches, sampler.size)
-
+    def _judged(self, found: Sketch, count: int) -> dict[str, float]:
+        stage = self.stages[self.position.stage]
         if self.reals is None or self.reals[0] != count:
-            self.reals = count, sketch(reals)
-        found, expected = sketch(fakes), self.reals[1]
-        return {
-            "quick_score": found.distance(expected),
-            "variety": found.variety(expected, len(self._distinct)),
+            self.reals = count, self._sketch(self._reals, np.arange(count))
+        values = {
+            "quick_score": found.distance(self.reals[1]),
+            "variety": found.variety(self.reals[1], len(self._distinct)),
         }
+        if stage.judge:
+            values[stage.judge.name] = stage.judge.measure(count)
+        # A refiner that has hardly trained adds nothing, and a likelihood rewards that.
+        late = self.position.progress(self.stages) >= 0.5
+        competes = late if stage.judge else stage is self.stages[-1]
+        if competes and all(map(math.isfinite, values.values())):
+            self._offer(stage, values, count)
+        return values
+
+    def _own_share(self, count: int) -> Sketch | None:
+        seeds = np.array_split(np.arange(count), self.job.team.size)[self.job.team.rank]
+        return self._sketch(self._fakes, seeds) if len(seeds) else None
+
+    def _sketch(self, pictures: Callable[[np.ndarray], np.ndarray], places: np.ndarray) -> Sketch:
+        sampler = self.job.plan.sampler
+        blocks = np.split(places, range(sampler.batch_size(), len(places), sampler.batch_size()))
+        batches = (torch.tensor(pictures(block), device=self.job.device) for block in blocks)
+        return Sketch.of(batches, sampler.size)
+
+    def _fakes(self, seeds: np.ndarray) -> np.ndarray:
+        sampler, rows = self.job.plan.sampler, self._distinct[seeds % len(self._distinct)]
+        return sampler.render(sampler.draw(seeds.tolist()), torch.tensor(self.job.labels[rows]))
+
+    def _reals(self, places: np.ndarray) -> np.ndarray:
+        rounds, places = np.divmod(places, len(self._distinct))
+        pixels = self.job.pixels[self._distinct[places]]
+        # Alternately, and the other way round when a small set comes by again.
+        flipped = self.job.mirror & ((rounds + places) % 2 == 1)
+        return np.where(flipped[:, None, None, None], pixels[:, :, ::-1], pixels)
 
     @cached_property
     def _distinct(self) -> np.ndarray:
@@ -115,8 +118,7 @@ class Watch:
     def _offer(self, stage: Stage, values: dict[str, float], count: int) -> None:
         """The best model's own header holds its score, so the two cannot disagree."""
         cost = -values[stage.judge.name] if stage.judge else values["quick_score"]
-        header, best = self._best()
-        record, contest = header.get("record", {}), [stage.name, self.job.data_identity["digest"]]
+        record, contest = self._record(), [stage.name, self.job.data_identity["digest"]]
         # Scores of other counts do not compare. A rough one displaces only another rough one.
         if record.get("contest") == contest and record["samples"] >= min(SAMPLES.values()):
             if count < min(record["samples"], self.samples):
@@ -127,6 +129,7 @@ class Watch:
                 cost = min(cost, record["cost"])
         own = {stage.judge.owns} if stage.judge else set()
         others = tuple(set(record.get("chosen", ())) - own)
+        best = read_tensors(self.job.run.best, "model")[1] if others else {}
         kept = {name: tensor for name, tensor in best.items() if name.startswith(others)}
         record = {
             "contest": contest,
@@ -138,7 +141,7 @@ class Watch:
         state = self.job.plan.sampler.state_dict() | kept
         self.job.save_model(self.job.run.best, state, {"record": record})
 
-    def _best(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def _record(self) -> dict[str, Any]:
         with suppress(FileNotFoundError, InputError):  # a damaged one is simply replaced
-            return read_tensors(self.job.run.best, "model")
-        return {}, {}
+            return read_header(self.job.run.best, "model").get("record", {})
+        return {}

@@ -114,11 +114,11 @@ def test_only_a_long_stage_is_compiled(seconds, expected):
 
 
 def test_a_failed_capture_is_announced_once_and_leaves_no_mark(monkeypatch, capsys):
-    def fail(runner, pool):
+    def fail(step, runner, pool):
         runner()
         raise RuntimeError("the driver is too old")
 
-    monkeypatch.setattr(accelerate, "_Graph", fail)
+    monkeypatch.setattr(accelerate, "Graph", fail)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
     accelerator, step = Accelerator("graph", torch.device("cuda")), step_of(toy_plan())
     assert [accelerator(step, lambda one_step: 0) for _ in range(2)] == ["eager", "eager"]

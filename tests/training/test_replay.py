@@ -44,11 +44,12 @@ class Recording(TorchDispatchMode):
 def test_a_replayed_step_equals_eager(name, seconds, label, monkeypatch):
     stand_ins = {
         "CUDAGraph": Recording,
-        "graph": lambda graph, pool, stream: graph,
+        "graph": lambda graph, pool, stream, errors: graph,
         "stream": nullcontext,
         **{key: Mock() for key in ("Stream", "current_stream", "synchronize", "graph_pool_handle")},
     }
-    monkeypatch.setattr("octavegan.training.accelerate.torch", Mock(cuda=Mock(**stand_ins)))
+    for module in ("accelerate", "graph"):
+        monkeypatch.setattr(f"octavegan.training.{module}.torch", Mock(cuda=Mock(**stand_ins)))
     monkeypatch.setattr(trace, "inductor", lambda graph, examples: graph)
     step = step_of(PLANS[name]())
     assert Accelerator("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label

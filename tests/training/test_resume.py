@@ -13,9 +13,9 @@ import torch
 import octavegan
 from octavegan import InputError, Interrupted, Run, TrainingError
 from octavegan.storage import read_tensors
-from octavegan.training import loop
 from octavegan.training.accelerate import Accelerator
 from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.folder import locked
 from octavegan.training.step import Step
 from tests.helpers import COMMAND, TINY_FLAGS, noise_images, read_log, train_tiny
 
@@ -153,7 +153,9 @@ def test_a_slow_set_up_does_not_eat_the_fade(photos, monkeypatch):
 
         return timed
 
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(
+        "octavegan.training.clock.time", types.SimpleNamespace(monotonic=lambda: clock.now)
+    )
     monkeypatch.setattr(Step, "__call__", taking(1, Step.__call__))
     monkeypatch.setattr(Accelerator, "__call__", taking(14, Accelerator.__call__))
     log = read_log(train_tiny(photos, EVEN | {"log.seconds": 0}, minutes=1, size=8))
@@ -262,7 +264,7 @@ def test_train_never_overwrites(photos):
 
 def test_a_run_has_one_writer(photos):
     run = train_tiny(photos)
-    with run.locked(), pytest.raises(InputError, match="Another process"):
+    with locked(run.path), pytest.raises(InputError, match="Another process"):
         octavegan.resume(run, images=4)
 
 
@@ -311,7 +313,9 @@ def test_a_timed_run_that_diverges_gets_its_lost_time_back(photos, monkeypatch):
         return plain(step, progress, steps, images)
 
     monkeypatch.setattr(Step, "__call__", timed)
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(
+        "octavegan.training.clock.time", types.SimpleNamespace(monotonic=lambda: clock[0])
+    )
     run = train_tiny(photos, size=4, minutes=1, started=time.monotonic() - 10.5)
     assert steps_taken.count(0) == 2
     assert read_log(run)[-1]["images"] == pytest.approx(4 * 49, abs=8)  # less the time to start
@@ -319,7 +323,7 @@ def test_a_timed_run_that_diverges_gets_its_lost_time_back(photos, monkeypatch):
 
 def test_running_out_of_memory_names_the_remedy(photos, at_images):
     at_images(8, lambda step: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(TrainingError, match="octavegan resume 'my run' --batch"):
+    with pytest.raises(TrainingError, match="octavegan resume 'my run' --micro-batch"):
         train_tiny(photos, out="my run")
 
 

@@ -1,0 +1,80 @@
+"""The command that reruns the papers' experiments."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from octavegan.cli.common import (
+    STARTED,
+    Assignments,
+    Data,
+    Device,
+    Weights,
+    assigned,
+    reporting_stop,
+    result,
+)
+from octavegan.errors import Interrupted
+
+NAMES = (
+    "pggan-ablation, pggan-convergence, lapgan-likelihood, selfsup-tasks, selfsup-overlap or "
+    "selfsup-patches."
+)
+
+
+@reporting_stop()
+def experiment(
+    name: Annotated[str, Argument(help=NAMES)],
+    data: Data,
+    out: Annotated[
+        Path | None, Option(help="Its folder, where it also resumes. Default: runs/NAME.")
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="For all of it. Default: the paper's scale.")
+    ] = None,
+    images: Annotated[int | None, Option(help="Or this many real images for each row.")] = None,
+    seeds: Annotated[str, Option(help="Such as 0-2. Each row trains once per seed.")] = "0",
+    size: Annotated[str | None, Option(help="Of the pictures. Default: the experiment's.")] = None,
+    count: Annotated[int | None, Option(help="Samples for each score.")] = None,
+    reals: Annotated[int | None, Option(help="Real images for each. Default: as --count.")] = None,
+    features: Annotated[
+        str | None,
+        Option(help="inception (the standard, and the default), inception-tv or dinov2."),
+    ] = None,
+    weights: Weights = None,
+    precision: Annotated[str, Option(help="Of that network: fp32, tf32 or bf16.")] = "fp32",
+    full: Annotated[
+        bool, Option("--full", help="Keep the published nets in a short run on a CPU.")
+    ] = False,
+    device: Device = None,
+    assignments: Assignments = None,
+) -> None:
+    """Rerun one of the papers' experiments."""
+    from octavegan.experiments.run import experiment
+    from octavegan.outputs import parse_seeds
+
+    folder = out.expanduser() if out else Path("runs") / name
+    try:
+        experiment(
+            name,
+            data,
+            out=folder,
+            minutes=minutes,
+            images=images,
+            seeds=parse_seeds(seeds),
+            size=size,
+            count=count,
+            reals=reals,
+            features=features,
+            weights=weights,
+            precision=precision,
+            full=full,
+            device=device or "auto",
+            settings=assigned(assignments),
+            started=STARTED,
+        )
+    except Interrupted as stop:
+        raise Interrupted("Stopped and saved. The same command goes on.", stop.signal) from None
+    result((folder / "table.md").read_text("utf-8"))
+    result(str(folder))

@@ -1,0 +1,38 @@
+"""One image that a user hands to a model."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from octavegan.config import Size
+from octavegan.data import arrays
+from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
+from octavegan.errors import InputError
+
+AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image
+
+
+def pixels_of(image: AnyImage, size: Size, channels: int) -> np.ndarray:
+    """uint8 [H, W, C], prepared as a training image is."""
+    with _reading(image) as payload:
+        return decode(payload, size, channels).pixels[..., :channels]
+
+
+def side_of(image: AnyImage) -> int:
+    with _reading(image) as payload:
+        return short_side(payload)
+
+
+@contextmanager
+def _reading(image: AnyImage) -> Iterator[Payload]:
+    path = Path(image).expanduser() if isinstance(image, str | os.PathLike) else None
+    try:
+        with pillow_limits():
+            yield path or arrays.payload_of(image)
+    except Unusable as reason:
+        name = path or "the image"
+        raise InputError(f"Cannot read {name}: {reason}. Give an image such as a PNG.") from None

@@ -1,0 +1,108 @@
+"""How long each row trains and how many samples score it, from timings on this machine."""
+
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from octavegan import api, ui, wiring
+from octavegan.config import Settings
+from octavegan.data.batches import Batches
+from octavegan.data.imageset import ImageSet
+from octavegan.evaluation.evaluate import default_count
+from octavegan.experiments.design import Experiment, Request, Row
+from octavegan.hardware import pick_device, training_kernels
+from octavegan.presets import RunConfig
+from octavegan.training.accelerate import Accelerator
+from octavegan.training.step import Step
+
+SCORING_SHARE = 0.2  # of the minutes, at most
+CHORES = 1.07  # a run's time, over that of its steps alone
+TRIAL_SECONDS = 0.2
+FEW, MORE, FEWEST_SAMPLES = 8, 72, 32
+
+Setups = Mapping[str, tuple[RunConfig, ImageSet]]  # by row
+
+
+class Scale(Settings):
+    images: int  # of an ordinary row
+    count: int  # samples for each score
+
+
+def fit(
+    experiment: Experiment,
+    request: Request,
+    setups: Setups,
+    seeds: int,
+    score: Callable[[Path, int], object],
+    started: float,
+) -> Scale:
+    """Also tries the scoring, so that missing weights stop the experiment before it trains."""
+    rows = [row for row in experiment.rows if row.name in setups]
+    config, dataset = setups[rows[-1].name]
+    count = request.count or default_count(pick_device(config.train.device))
+    with tempfile.TemporaryDirectory() as folder, ui.silenced():
+        began, tiny = time.monotonic(), config.changed({"train.images": 1})
+        run = api.begin(tiny, dataset, Path(folder) / "trial", began)
+        per_run = time.monotonic() - began
+        score(run.latest, FEW)
+        if not request.minutes:
+            lengths = (_published_images(*setups[row.name]) for row in rows if row.length == 1)
+            return Scale(images=request.images or max(lengths), count=count)
+        per_score, more = (_timed(score, run.latest, samples) for samples in (FEW, MORE))
+        paces = {row.name: _pace(*setups[row.name]) for row in rows if not row.timed}
+
+    left, runs = 60 * request.minutes - (time.monotonic() - started), len(rows) * seeds
+    per_sample = max((more - per_score) / (MORE - FEW), 1e-4)
+    scores = runs * max(experiment.snapshots, 1)
+    affordable = int((SCORING_SHARE * left / scores - per_score) / per_sample)
+    count = request.count or _rounded(min(max(affordable, FEWEST_SAMPLES), count))
+    left -= runs * per_run + scores * (per_score + count * per_sample)
+
+    def seconds_per_image(row: Row) -> float:
+        return row.length * paces[rows[0].name if row.timed else row.name][0]
+
+    images = left / (CHORES * seeds * sum(map(seconds_per_image, rows)))
+    whole_steps = math.lcm(*(reals for _, reals in paces.values()))  # so that all see equally many
+    if images < whole_steps:
+        ui.say("Even the shortest runs take longer than that. Going on with those.")
+    return Scale(images=max(int(images // whole_steps), 1) * whole_steps, count=count)
+
+
+def _rounded(count: int) -> int:
+    return count - count % 10 ** (len(str(count)) - 2)
+
+
+def _timed(work: Callable[..., object], *arguments: object) -> float:
+    began = time.monotonic()
+    work(*arguments)
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.monotonic() - began
+
+
+def _published_images(config: RunConfig, dataset: ImageSet) -> int:
+    plan = wiring.make_plan(wiring.fitted(config, dataset), dataset, fresh=False)
+    return sum(stage.length for stage in plan.stages)
+
+
+def _pace(config: RunConfig, dataset: ImageSet) -> tuple[float, int]:
+    """Seconds per image over the whole schedule, and the reals of the last stage's step."""
+    config, device = wiring.fitted(config, dataset), pick_device(config.train.device)
+    plan, setup = wiring.make_plan(config, dataset, fresh=False), wiring.setup_of(config, dataset)
+    seconds, shrinks = 0.0, [stage.shrink for stage in plan.stages]
+    batches = Batches(setup.images, setup.labels, shrinks, 0, device)
+    with closing(batches), training_kernels(), torch.enable_grad():
+        for stage in plan.stages:
+            with closing(Step(plan, stage, batches, 0, config.train.micro_batch)) as step:
+                Accelerator("graph", device)(step, lambda one_step: 0)
+                times = [_timed(step, 0.5, 0, 0)]
+                while len(times) < 3 or sum(times) < TRIAL_SECONDS:
+                    times.append(_timed(step, 0.5, len(times), 0))
+            seconds += stage.length * statistics.median(times[1:]) / stage.reals_per_step
+    return seconds / sum(each.length for each in plan.stages), round(stage.reals_per_step)

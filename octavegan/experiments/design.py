@@ -1,0 +1,71 @@
+"""What an experiment declares, and what a user asks of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from octavegan.config import Settings, flatten
+from octavegan.evaluation.evaluate import MAX_COUNT
+from octavegan.presets import RunConfig, compose
+
+Changes = Mapping[str, object]
+Samples = Annotated[int, Field(ge=2, le=MAX_COUNT)]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # of its files
+    label: str
+    preset: str
+    settings: Changes = field(default_factory=dict)
+    factors: Mapping[str, int] = field(default_factory=dict)  # multiply settings, whatever they are
+    length: int = 1  # times the others' images
+    timed: bool = False  # it gets the first row's time instead of its images
+
+
+class Claim(NamedTuple):
+    """The row `better` beats the row, or the number, `worse`."""
+
+    text: str
+    score: str  # a pattern; in each row, the last of its scores that matches counts
+    better: str
+    worse: str | float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    title: str
+    rows: Sequence[Row]
+    metrics: Sequence[str]
+    claims: Sequence[Claim]
+    settings: Changes = field(default_factory=dict)
+    small: Changes  # what lets a short run on a CPU learn anything
+    snapshots: int = 0  # scored along each run
+    for_study: bool = False  # also looks for copies, and exports the models
+
+
+class Request(Settings):
+    """All that must stay the same when an experiment goes on. Seeds may be added."""
+
+    name: str
+    size: str | None
+    minutes: PositiveFloat | None
+    images: PositiveInt | None
+    count: Samples | None
+    reals: Samples | None
+    features: str | None
+    precision: str
+    small: bool
+    settings: dict[str, Any]
+
+
+def config_of(experiment: Experiment, row: Row, request: Request, device: str) -> RunConfig:
+    """The user's settings come last, and so apply to every row."""
+    changes = {**experiment.settings, **(experiment.small if request.small else {}), **row.settings}
+    changes |= request.settings | ({"data.size": request.size} if request.size else {})
+    changes |= {"train.device": device, "checkpoint.snapshots": experiment.snapshots}
+    config = compose(row.preset, None, changes)
+    values = flatten(config.model_dump())
+    return config.changed({name: factor * values[name] for name, factor in row.factors.items()})

@@ -1,0 +1,106 @@
+"""The runs' scores as means and spreads over seeds, and a verdict on each claim."""
+
+import json
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from scipy import stats
+
+from octavegan.evaluation.evaluate import HIGHER_IS_BETTER
+from octavegan.experiments import plots, tables
+from octavegan.experiments.budget import Scale
+from octavegan.experiments.design import Claim, Experiment, Request
+from octavegan.files import write_text
+from octavegan.storage import FORMAT_VERSION
+
+Outcomes = dict[tuple[str, int], dict[str, Any]]  # by row and seed
+HELD, FAILED, OPEN = "held", "did not hold", "cannot tell"
+SIGNIFICANCE = 0.05  # one-sided
+
+
+def gathered(
+    design: Experiment, request: Request, scale: Scale, outcomes: Outcomes, notes: Sequence[str]
+) -> dict[str, Any]:
+    outcomes, first = deepcopy(outcomes), design.rows[0].name
+    for (name, seed), outcome in outcomes.items():
+        if "curve" in outcome and name != first:
+            outcomes[first, seed]["scores"] |= speed_ups(outcomes[first, seed], outcome)
+    rows = {}
+    for row in design.rows:
+        if runs := [outcomes[key] for key in sorted(outcomes) if key[0] == row.name]:
+            values = {name: _values(runs, name) for name in runs[0]["scores"]}
+            rows[row.name] = {
+                "label": row.label,
+                "mean": {name: statistics.fmean(v) for name, v in values.items()},
+                "std": {name: statistics.stdev(v) if v[1:] else None for name, v in values.items()},
+                "runs": runs,
+            }
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": request.name,
+        "request": request.model_dump(),
+        "scale": scale.model_dump(),
+        "small_settings": dict(design.small) if request.small else {},
+        "torch": str(torch.__version__),
+        "rows": rows,
+        "claims": [judged for claim in design.claims if (judged := _judged(claim, rows))],
+        "notes": list(notes),
+    }
+
+
+def speed_ups(quick: Mapping[str, Any], slow: Mapping[str, Any]) -> dict[str, float]:
+    """A run has converged once its SWD stays as low as the worse of the two ends."""
+    goal = max(run["curve"][-1]["swd"] for run in (quick, slow))
+    soon, late = (
+        min(p["seconds"] for p in takewhile(lambda p: p["swd"] <= goal, reversed(run["curve"])))
+        for run in (quick, slow)
+    )
+    rates = [run["images"] / run["seconds"] for run in (quick, slow)]
+    return {"speed_up_to_quality": late / soon, "speed_up_in_images": rates[0] / rates[1]}
+
+
+def verdict(higher: Sequence[float], lower: Sequence[float] | float) -> tuple[str, float | None]:
+    """Whether the first are higher, by a t-test, and the p-value of that or its reverse."""
+    if len(higher) < 2 or (isinstance(lower, Sequence) and len(lower) < 2):
+        return OPEN, None
+    if isinstance(lower, Sequence):
+        test = stats.ttest_ind(higher, lower, equal_var=False)
+    else:
+        test = stats.ttest_1samp(higher, lower)
+    if not (p := float(test.pvalue) / 2) < SIGNIFICANCE:
+        return OPEN, p if p >= 0 else None  # equal scores give NaN
+    return HELD if test.statistic > 0 else FAILED, p
+
+
+def _values(runs: Sequence[Mapping[str, Any]], name: str) -> list[float]:
+    return [run["scores"][name] for run in runs if name in run["scores"]]
+
+
+def _judged(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
+    def side(row: str) -> tuple[str, list[float]]:
+        names = [n for n in rows.get(row, {}).get("mean", ()) if re.fullmatch(claim.score, n)]
+        return (names[-1], _values(rows[row]["runs"], names[-1])) if names else ("", [])
+
+    (name, better), against = side(claim.better), claim.worse
+    worse = side(against)[1] if isinstance(against, str) else [against]
+    if not (better and worse):
+        return None
+    sign = 1 if name.startswith((*HIGHER_IS_BETTER, "speed_up")) else -1
+    higher, lower = ([sign * value for value in values] for values in (better, worse))
+    word, p = verdict(higher, lower if isinstance(against, str) else lower[0])
+    means = [statistics.fmean(values) for values in (better, worse)]
+    return {"claim": claim.text, "score": name, "means": means, "p": p, "verdict": word}
+
+
+def write(folder: Path, design: Experiment, found: Mapping[str, Any]) -> None:
+    write_text(folder / "results.json", json.dumps(found, indent=2))
+    write_text(folder / "table.md", tables.markdown(design, found))
+    plots.scores(folder / "scores.png", found, tables.columns(found))
+    if design.snapshots:
+        plots.convergence(folder / "convergence.png", found)

@@ -1,0 +1,209 @@
+"""Trains and scores each row of an experiment, passing over what is already done."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from octavegan import api, outputs, ui
+from octavegan.config import parse_size
+from octavegan.data import cache
+from octavegan.errors import InputError, require_range, unknown
+from octavegan.evaluation.evaluate import Report, evaluate
+from octavegan.evaluation.nearest import nearest
+from octavegan.experiments import budget, results
+from octavegan.experiments.catalogue import EXPERIMENTS
+from octavegan.experiments.design import Experiment, Request, Row, config_of
+from octavegan.exporting import export
+from octavegan.files import write_text
+from octavegan.hardware import describe, pick_device
+from octavegan.metrics.features import KINDS
+from octavegan.model import load
+from octavegan.pictures import table, write_sheet
+from octavegan.storage import FORMAT_VERSION, check_version, read_header
+from octavegan.training.folder import Run, is_vacant, locked
+from octavegan.training.log import read_lines, snapshots
+
+MAX_SEEDS, MOST_REFINEMENTS, MOST_SEARCHED = 100, 1000, 500
+OWN_SETTINGS = ("seed", "preset", "train.images", "train.minutes", "train.device")
+
+
+def experiment(
+    name: str,
+    data: api.Data,
+    *,
+    out: api.AnyPath,
+    minutes: float | None = None,
+    images: int | None = None,
+    seeds: Iterable[int] = (0,),
+    size: api.AnySize | None = None,
+    count: int | None = None,
+    reals: int | None = None,
+    features: str | None = None,
+    weights: api.AnyPath | None = None,
+    precision: str = "fp32",
+    full: bool = False,
+    device: str = "auto",
+    settings: Mapping[str, object] | None = None,
+    started: float | None = None,
+) -> dict[str, Any]:
+    """Runs it in the folder `out`, or goes on with it there. Gives what `results.json` holds.
+
+    `minutes` are for everything, and `images` for each row. With neither, it has the paper's scale.
+    """
+    started, seeds = started or time.monotonic(), list(dict.fromkeys(seeds))
+    if name not in EXPERIMENTS:
+        raise unknown("experiment", name, EXPERIMENTS)
+    require_range("The number of seeds", len(seeds), 1, MAX_SEEDS)
+    shortened = minutes is not None or images is not None
+    request = Request.parse(
+        {
+            "name": name,
+            "size": None if size is None else str(parse_size(size)),
+            "minutes": minutes,
+            "images": images,
+            "count": count,
+            "reals": reals,
+            "features": features,
+            "precision": precision,
+            "small": shortened and not full and pick_device(device).type != "cuda",
+            "settings": json.loads(json.dumps(dict(settings or {}))),
+        }
+    )
+    if minutes and images:
+        raise InputError("Both --images and --minutes are given. Keep one of them.")
+    for own in set(OWN_SETTINGS) & request.settings.keys():
+        raise InputError(f"The experiment decides {own}. Use its flags instead of --set.")
+    folder = Path(out).expanduser()
+    if not ((folder / "experiment.json").exists() or is_vacant(folder)):
+        raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
+    lab = _Lab(EXPERIMENTS[name], request, data, folder, weights, device)
+    with locked(folder):
+        return lab.run(seeds, started)
+
+
+@dataclass
+class _Lab:
+    design: Experiment
+    request: Request
+    data: api.Data
+    folder: Path
+    weights: api.AnyPath | None
+    device: str
+
+    def __post_init__(self) -> None:
+        self.notes: list[str] = []
+        self.setups = {}
+        configs = [config_of(self.design, r, self.request, self.device) for r in self.design.rows]
+        for row, config in zip(self.design.rows, configs, strict=True):
+            config.method.check(config.data.crop or config.data.size)
+            dataset = cache.prepare_any(self.data, config.data)
+            labelled = len(dataset.classes) > 1 and None not in dataset.contents.classes
+            if row.settings.get("data.classes") and not labelled:
+                self.notes.append(f"{row.label} is left out, as the images have no classes.")
+            else:
+                self.setups[row.name] = config, dataset
+        self.rows = [row for row in self.design.rows if row.name in self.setups]
+        varied = {name for row in self.rows for name in row.settings}
+        varied |= {"train.batch"} if "method.batch" in varied else set()
+        for name in sorted(varied & self.request.settings.keys()):
+            self.notes.append(f"--set {name} replaces a setting that the rows were to differ in.")
+
+    def run(self, seeds: list[int], started: float) -> dict[str, Any]:
+        for note in self.notes:
+            ui.say(note)
+        for seed in seeds:  # a bad one should not wait for its turn
+            self.setups[self.rows[0].name][0].changed({"seed": seed})
+        scale, done = self._scale(len(seeds), started), self._finished()
+        nets = "small nets" if self.request.small else "the published nets"
+        ui.say(
+            f"Each row has {nets} and {scale.images:,} images; {scale.count:,} samples score it."
+        )
+        for seed in seeds:
+            for row in self.rows:
+                if (row.name, seed) not in done:
+                    ui.say(f"\n{row.label}, seed {seed}")
+                    done[row.name, seed] = self._measured(row, seed, scale, done)
+                    self._write(scale, done)
+        return self._write(scale, done)
+
+    def _scale(self, seeds: int, started: float) -> budget.Scale:
+        path, dataset = self.folder / "experiment.json", self.setups[self.rows[0].name][1]
+        wanted = self.request.model_dump() | {"data": dataset.contents.digest}
+        if not path.exists():
+            ui.say("Trying the training and the scoring.")
+            scale = budget.fit(self.design, self.request, self.setups, seeds, self._score, started)
+            stored = {"format_version": FORMAT_VERSION, **wanted, "scale": scale.model_dump()}
+            write_text(path, json.dumps(stored, indent=2))
+        stored = json.loads(path.read_text("utf-8"))
+        check_version(path, stored.get("format_version"))
+        for name in (name for name, value in wanted.items() if stored[name] != value):
+            was = "other images" if name == "data" else f"{name} = {stored[name]}"
+            raise InputError(
+                f"{self.folder} holds an experiment that was begun with {was}. "
+                "Repeat its command to go on with it, or choose another --out."
+            )
+        return budget.Scale.parse(stored["scale"])
+
+    def _finished(self) -> results.Outcomes:
+        paths = self.folder.glob("runs/*/scores.json")
+        outcomes = (json.loads(path.read_text("utf-8")) for path in paths)
+        return {(outcome["row"], outcome["seed"]): outcome for outcome in outcomes}
+
+    def _measured(
+        self, row: Row, seed: int, scale: budget.Scale, done: results.Outcomes
+    ) -> dict[str, Any]:
+        config, dataset = self.setups[row.name]
+        name = f"{row.name}-seed{seed}"
+        run, length = Run(self.folder / "runs" / name), {"train.images": row.length * scale.images}
+        if row.timed:
+            length = {"train.minutes": done[self.rows[0].name, seed]["seconds"] / 60}
+        if run.config.exists():
+            api.resume(run, device=self.device, data=dataset.settings.source)
+        else:
+            api.begin(config.changed({"seed": seed, **length}), dataset, run, time.monotonic())
+
+        # The last model, since choosing among checkpoints would favour the noisier rows.
+        report, last = self._score(run.latest, scale.count), read_lines(run)[-1]
+        outcome = {"row": row.name, "seed": seed, "images": last["images"]}
+        outcome |= {"seconds": last["seconds"], "device": describe(pick_device(self.device))}
+        outcome |= {"scores": report.scores, "protocol": report.protocol}
+        if self.design.snapshots:
+            outcome["curve"] = [
+                read_header(path, "model")["point"]
+                | (report if count == last["images"] else self._score(path, scale.count)).scores
+                for count, path in snapshots(run)
+            ]
+        model = load(run.latest, self.device)
+        outputs.write_samples(model, range(64), self.folder / "samples" / f"{name}.png")
+        if self.design.for_study:
+            searched = min(scale.count, MOST_SEARCHED)
+            found = nearest(model, self.data, count=searched, device=self.device)
+            outcome["scores"]["copying_rate"] = found.copying_rate
+            write_sheet(self.folder / "nearest" / f"{name}.png", table(found.columns))
+            export(model, self.folder / "models" / f"{name}.safetensors")
+        write_text(run.path / "scores.json", json.dumps(outcome, indent=2))
+        return outcome
+
+    def _score(self, model: Path, count: int) -> Report:
+        kind = KINDS.get(self.request.features or "")
+        return evaluate(
+            model,
+            self.data,
+            metrics=[m for m in self.design.metrics if m != "is" or not kind or kind.classifies],
+            count=count,
+            reals=count if count <= budget.MORE else self.request.reals,
+            features=self.request.features,
+            weights=self.weights and os.fspath(self.weights),
+            precision=self.request.precision,
+            parzen_samples=min(count, MOST_REFINEMENTS),
+            device=self.device,
+        )
+
+    def _write(self, scale: budget.Scale, done: results.Outcomes) -> dict[str, Any]:
+        found = results.gathered(self.design, self.request, scale, done, self.notes)
+        results.write(self.folder, self.design, found)
+        return found

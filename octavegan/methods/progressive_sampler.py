@@ -1,0 +1,49 @@
+"""A trained Progressive GAN, at whatever point of its growth."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from octavegan.methods.plain import Settling
+from octavegan.nets.progressive import Generator
+from octavegan.pyramids import size_of
+from octavegan.sampler import Level, Pictures
+
+
+class ProgressiveSampler(Settling):
+    """Draws at full size throughout: a model that is still growing is enlarged."""
+
+    def __init__(self, generator: Generator, pictures: Pictures, latent: int, grows: bool) -> None:
+        super().__init__(pictures, latent)
+        self.generator, self.grows = generator.requires_grad_(False), grows
+        self.grow_to(0, 1.0)
+
+    def grow_to(self, level: int, alpha: float) -> None:
+        self.level, self.alpha = level, alpha if alpha < 1 else None
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor([self.level, 1.0 if self.alpha is None else self.alpha], device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        if state.shape != (2,) or state[0].item() not in range(len(self.generator.blocks)):
+            raise RuntimeError("no such level")
+        self.grow_to(int(state[0]), float(state[1]))
+
+    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self._from(self._start(noise, labels))
+
+    def varied(self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor) -> Tensor:
+        # Shortening z would do nothing, since the generator normalises it.
+        return self._from(self.toward_typical(self._start, noise, labels, truncation))
+
+    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
+        start, earlier = self._start(noise, labels), range(self.level * self.grows)
+        points = [*((level, None) for level in earlier), (self.level, self.alpha)]
+        return [Level(self.generator.grow(start, *point)) for point in points]
+
+    def _start(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.generator.start(noise, labels, self.working_type(noise))
+
+    def _from(self, start: Tensor) -> Tensor:
+        images, size = self.generator.grow(start, self.level, self.alpha), self.size
+        return images if size_of(images) == size else F.interpolate(images, size[::-1])

@@ -1,0 +1,101 @@
+"""Finds the noise whose picture is nearest to a given one."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from octavegan import ui
+from octavegan.data.single import AnyImage, pixels_of
+from octavegan.errors import require_range
+from octavegan.hardware import exact_kernels
+from octavegan.latent import Latent
+from octavegan.ops import from_pixels
+from octavegan.optim import Adam
+from octavegan.pyramids import TRAINING, halvings, size_of
+from octavegan.sampler import Sampler
+
+STEPS, MAX_STEPS = 400, 100_000
+# The search gets stuck in the nearest valley, so it sets out from the best few of many seeds.
+CANDIDATES, STARTS, TRIAL_SHARE = 256, 8, 0.25
+LEARNING_RATE = 0.2
+
+
+@dataclass(frozen=True)
+class Projection:
+    latent: Latent
+    picture: np.ndarray  # uint8 [H, W, C]
+    target: np.ndarray  # the given image, as training would see it
+
+    @property
+    def psnr(self) -> float:
+        """In dB. Higher is nearer."""
+        error = np.mean((self.picture.astype(float) - self.target) ** 2)
+        return 10 * math.log10(255**2 / error) if error else math.inf
+
+
+def project(
+    model: Sampler, image: AnyImage, *, steps: int = STEPS, class_name: str | None = None
+) -> Projection:
+    """Without a `class_name`, the class is searched for too."""
+    require_range("--steps", steps, 1, MAX_STEPS)
+    whole = model.pictures.uncropped or model.size
+    top, left = (whole.height - model.size.height) // 2, (whole.width - model.size.width) // 2
+    pixels = pixels_of(image, whole, model.channels)
+    pixels = pixels[top : top + model.size.height, left : left + model.size.width]
+    target = from_pixels(torch.tensor(pixels[None], device=model.device))
+
+    with exact_kernels(), ui.progress_bar("Projecting", steps) as advance:
+        search, trial = _Search(model, target, advance), int(TRIAL_SHARE * steps)
+        noise, labels = search.best_seeds(class_name)
+        noise = search.descend(noise, labels, trial)
+        best = search.errors(noise, labels).argmin(keepdim=True)
+        noise = search.descend(noise[best], labels[best], steps - trial)
+    latent = Latent(noise[0].cpu(), model.classes[labels[best]] if model.classes else None)
+    return Projection(latent, model.sample([latent])[0], pixels)
+
+
+@dataclass
+class _Search:
+    model: Sampler
+    target: Tensor  # [1, C, H, W]
+    advance: ui.Advance
+    steps_done: int = 0
+
+    def errors(self, noise: Tensor, labels: Tensor) -> Tensor:
+        """Squared differences at every scale, [N]. Coarse ones pull distant shapes into place."""
+        gaps = self.model(noise, labels) - self.target
+        levels = TRAINING.gaussian(gaps, halvings(size_of(gaps), 4))
+        return torch.stack([level.square().mean((1, 2, 3)) for level in levels]).mean(0)
+
+    @torch.no_grad()
+    def best_seeds(self, class_name: str | None) -> tuple[Tensor, Tensor]:
+        def inputs(seeds: list[int]) -> tuple[Tensor, Tensor]:
+            labels = self.model.labels(seeds, class_name)
+            return self.model.draw(seeds).to(self.model.device), labels.to(self.model.device)
+
+        count, batch = max(CANDIDATES, len(self.model.classes)), self.model.batch_size()
+        errors = [
+            self.errors(*inputs(seeds.tolist())) for seeds in torch.arange(count).split(batch)
+        ]
+        return inputs(torch.cat(errors).argsort()[: min(STARTS, 2 * batch)].tolist())
+
+    def descend(self, start: Tensor, labels: Tensor, steps: int) -> Tensor:
+        noise = start.clone().requires_grad_()
+        adam = Adam([noise], betas=(0.9, 0.999))
+        for step in range(steps):
+            with torch.enable_grad():
+                # The logarithm keeps gradients far above Adam's ε as the error vanishes.
+                loss = (self.errors(noise, labels) + 1e-8).log().sum()
+                (gradient,) = torch.autograd.grad(loss, noise)
+            rate = LEARNING_RATE * (1 + math.cos(math.pi * step / steps)) / 2
+            with torch.no_grad():
+                adam.apply({0: gradient}, {"lr": noise.new_tensor(rate)})
+                for part in noise.tensor_split([self.model.latent_size], 1):
+                    # No longer than drawn noise can be, or the model is led where it never trained.
+                    part.renorm_(2, 0, part.shape[1] ** 0.5 + 2)
+            self.steps_done += 1
+            self.advance(self.steps_done)
+        return noise.detach()
