@@ -8,16 +8,20 @@ from pathlib import Path
 import torch
 import typer
 
-from benchmarks import lapgan_step, metrics, pggan_step, ssgan_step, steps
+from benchmarks import lapgan_step, metrics, octave_step, pggan_step, sampling, ssgan_step, steps
 from octavegan.hardware import describe, pick_device
+
+COSTS = {"share_of_peak": ", {:.0%} of peak FLOP/s", "peak_gib": ", {:.1f} GiB"}
 
 
 def benchmarks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[dict]]]]:
     cuda = device.type == "cuda"
     modes = ["compiled", "graph", "eager"] if cuda else ["eager"]
-    for module in (pggan_step, ssgan_step, lapgan_step):
+    for module in (pggan_step, ssgan_step, lapgan_step, octave_step):
         for contest in module.contests(cuda):
             yield f"{contest.preset}-{contest.side}", partial(steps.measure, contest, device, modes)
+    for side, batch in sampling.cases(cuda):
+        yield f"sample-{side}", partial(sampling.measure, side, batch, device)
     yield "swd", partial(metrics.measure_swd, device)
     yield "inception", partial(metrics.measure_inception, device)
 
@@ -32,9 +36,10 @@ def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str =
         for row in measure() if only in name else []:
             ratio = row["peer"] / row["ours"]
             rows.append(row | {"device": chosen.type, "unit": "s", "ratio": ratio})
+            costs = "".join(text.format(row[key]) for key, text in COSTS.items() if key in row)
             print(
                 f"{row['name']:24} {row['ours'] * 1e3:8.1f} ms, peer {row['peer'] * 1e3:8.1f} ms: "
-                f"{ratio:5.2f}x  ({row['mode']})",
+                f"{ratio:5.2f}x  ({row['mode']}){costs}",
                 flush=True,
             )
         out.write_text(json.dumps(rows, indent=2) + "\n")

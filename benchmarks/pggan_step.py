@@ -13,9 +13,13 @@ from pro_gan_pytorch import custom_layers, gan, losses, networks
 from benchmarks.steps import Contest, Work
 
 
-def peer(reals: torch.Tensor, batch: int) -> Work:
-    # Its call of this private method dates from PyTorch 1.10.
+def mend_peer() -> None:
+    """Its call of this private method dates from PyTorch 1.10."""
     custom_layers.EqualizedConvTranspose2d._output_padding = lambda *_: [0, 0]
+
+
+def peer(reals: torch.Tensor, batch: int) -> Work:
+    mend_peer()
     reals, device, depth = reals[:batch], reals.device, reals.shape[2].bit_length() - 1
     with contextlib.redirect_stdout(io.StringIO()):
         # With an index, "cuda" does not get wrapped in DataParallel, which would only slow it.

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import compare
+from benchmarks.timing import compare, peak_flops
 from octavegan.data.batches import Batches
 from octavegan.data.view import View
 from octavegan.hardware import pick_dtype, training_kernels
 from octavegan.methods.base import Setup
+from octavegan.plan import Plan
 from octavegan.presets import compose
 from octavegan.sampler import Pictures
 from octavegan.training.accelerate import Accelerator
@@ -38,20 +40,34 @@ class Contest:
     peer: Callable[[torch.Tensor, int], Work]  # from reals [N, C, H, W] in [−1, 1], and the batch
 
 
-def ours(
-    contest: Contest, pixels: np.ndarray, device: torch.device, mode: Mode
-) -> tuple[Work, Step, str]:
-    config = compose(contest.preset, changes=contest.changes)
+def plan_of(
+    preset: str,
+    side: int,
+    batch: int | None,
+    changes: dict[str, object],
+    device: torch.device,
+    pixels: np.ndarray | None = None,
+) -> tuple[Plan, Setup]:
+    config = compose(preset, changes=changes)
+    pixels = np.zeros((1, side, side, 3), np.uint8) if pixels is None else pixels
     setup = Setup(
-        pictures=Pictures(size=contest.side, channels=3),
+        pictures=Pictures(size=side, channels=3),
         images=View.of(pixels),
         labels=np.zeros(len(pixels), np.int64),
-        batch=contest.batch,
+        batch=batch,
         mirror=config.data.mirror,
-        dtype=pick_dtype("auto", device),
+        dtype=pick_dtype(config.train.precision, device),
     )
     plan = config.filled(setup, device).method.plan(setup)
     plan.move_to(device)
+    return plan, setup
+
+
+def ours(
+    contest: Contest, pixels: np.ndarray, device: torch.device, mode: Mode
+) -> tuple[Work, Step, str]:
+    shape = contest.preset, contest.side, contest.batch
+    plan, setup = plan_of(*shape, contest.changes, device, pixels)
     stage = plan.stages[-1]
     step = Step(plan, stage, Batches(setup.images, setup.labels, [1], 0, device), seed=0)
     chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)
@@ -73,12 +89,19 @@ def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[d
         pixels[:] = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         works, steps, rows = [], [], []
         for mode in modes:
-            began = time.perf_counter()
+            began, held = time.perf_counter(), _reset_memory(device)
             work, step, label = ours(contest, pixels, device, mode)
             works.append(work)
             steps.append(step)
             row = {"name": f"{name}/{mode}" if rows else name, "mode": label}
-            rows.append(row | {"setup": time.perf_counter() - began})
+            row |= {"setup": time.perf_counter() - began}
+            if device.type == "cuda":
+                work()
+                row |= {"peak_gib": (torch.cuda.max_memory_allocated() - held) / 2**30}
+            rows.append(row)
+        works[-1]()  # the first step also has any lazy phase
+        with FlopCounterMode(display=False) as counter:
+            works[-1]()  # eager, so that its operations can be seen
         reals = torch.tensor(pixels[: 4 * contest.batch]).permute(0, 3, 1, 2).contiguous()
         peer = contest.peer(reals.to(device) / 127.5 - 1, contest.batch)
         *our_times, peer_time = compare(*works, peer)
@@ -87,4 +110,15 @@ def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[d
             raise RuntimeError(f"{name} diverged, so its time means nothing.")
         step.close()
     shared = {"batch": contest.batch, "peer_name": contest.peer_name, "peer": peer_time}
-    return [row | shared | {"ours": seconds} for row, seconds in zip(rows, our_times, strict=True)]
+    least = counter.get_total_flops() / peak_flops(device, pick_dtype("auto", device))
+    return [
+        row | shared | {"ours": seconds, "share_of_peak": least / seconds}
+        for row, seconds in zip(rows, our_times, strict=True)
+    ]
+
+
+def _reset_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 0
+    torch.cuda.reset_peak_memory_stats()
+    return torch.cuda.memory_allocated()

@@ -38,3 +38,10 @@ def compare(*works: Callable[[], object], slow: bool = False) -> list[float]:
         calls.append(max(round(ROUND_SECONDS / seconds_per_call(work, 1)), 1))
     rounds = [list(map(seconds_per_call, works, calls)) for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """Per second, in one large matrix product: the most that the device does in practice."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    return 2 * side**3 / min(seconds_per_call(lambda: matrix @ matrix, 2) for _ in range(ROUNDS))

@@ -137,6 +137,7 @@ def _continue(
     team: Team,
 ) -> None:
     config, saved = reopen.config_of(run, data).changed(changes), reopen.checkpoint_of(run)
+    config.method.check(None)
     extension = _length(config.changed(more).train)
     dataset = reopen.data_of(run, config, saved, accept_changes=data is not None)
     plan = wiring.make_plan(config, dataset, fresh=not saved, processes=team.size)

@@ -20,7 +20,7 @@ from octavegan.sampler import Sampler
 STEPS, MAX_STEPS = 400, 100_000
 # The search gets stuck in the nearest valley, so it sets out from the best few of many seeds.
 CANDIDATES, STARTS, TRIAL_SHARE = 256, 8, 0.25
-LEARNING_RATE = 0.2
+LEARNING_RATE = 0.3
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ def project(
     with exact_kernels(), ui.progress_bar("Projecting", steps) as advance:
         search, trial = _Search(model, target, advance), int(TRIAL_SHARE * steps)
         noise, labels = search.best_seeds(class_name)
-        noise = search.descend(noise, labels, trial)
-        best = search.errors(noise, labels).argmin(keepdim=True)
-        noise = search.descend(noise[best], labels[best], steps - trial)
+        # Noise planes come last, or they would patch up a latent that is wrong.
+        noise = search.descend(noise, labels, trial, rough=True)
+        best = search.errors(noise, labels, rough=False).argmin(keepdim=True)
+        noise = search.descend(noise[best], labels[best], steps - trial, rough=False)
     latent = Latent(noise[0].cpu(), model.classes[labels[best]] if model.classes else None)
     return Projection(latent, model.sample([latent])[0], pixels)
 
@@ -64,10 +65,12 @@ class _Search:
     advance: ui.Advance
     steps_done: int = 0
 
-    def errors(self, noise: Tensor, labels: Tensor) -> Tensor:
-        """Squared differences at every scale, [N]. Coarse ones pull distant shapes into place."""
+    def errors(self, noise: Tensor, labels: Tensor, rough: bool = True) -> Tensor:
+        """Squared differences [N]. `rough` adds coarse scales, which pull shapes into place."""
         gaps = self.model(noise, labels) - self.target
-        levels = TRAINING.gaussian(gaps, halvings(size_of(gaps), 4))
+        # Beyond black or white, a picture is clipped to just what the target shows.
+        gaps = gaps * ((self.target.abs() < 1) | (gaps * self.target < 0))
+        levels = TRAINING.gaussian(gaps, halvings(size_of(gaps), 4)) if rough else [gaps]
         return torch.stack([level.square().mean((1, 2, 3)) for level in levels]).mean(0)
 
     @torch.no_grad()
@@ -82,20 +85,26 @@ class _Search:
         ]
         return inputs(torch.cat(errors).argsort()[: min(STARTS, 2 * batch)].tolist())
 
-    def descend(self, start: Tensor, labels: Tensor, steps: int) -> Tensor:
-        noise = start.clone().requires_grad_()
+    def descend(self, noise: Tensor, labels: Tensor, steps: int, rough: bool) -> Tensor:
+        """The best of all that it passes. A `rough` search leaves the noise planes alone."""
+        best, least = noise, noise.new_tensor(torch.inf)
+        noise, split = noise.clone().requires_grad_(), self.model.latent_size
         adam = Adam([noise], betas=(0.9, 0.999))
         for step in range(steps):
             with torch.enable_grad():
+                errors = self.errors(noise, labels, rough)
                 # The logarithm keeps gradients far above Adam's ε as the error vanishes.
-                loss = (self.errors(noise, labels) + 1e-8).log().sum()
-                (gradient,) = torch.autograd.grad(loss, noise)
-            rate = LEARNING_RATE * (1 + math.cos(math.pi * step / steps)) / 2
+                (gradient,) = torch.autograd.grad((errors + 1e-8).log().sum(), noise)
+            best = torch.where((errors < least)[:, None], noise.detach(), best)
+            least = errors.detach().clamp(max=least)
+            gradient[:, split:] *= not rough
+            # Up from zero and down again, so that it first explores the valley that it is in.
+            rate = LEARNING_RATE * math.sin(math.pi * ((step + 1) / (steps + 1)) ** 0.5) ** 2
             with torch.no_grad():
                 adam.apply({0: gradient}, {"lr": noise.new_tensor(rate)})
-                for part in noise.tensor_split([self.model.latent_size], 1):
+                for part in noise.tensor_split([split], 1):
                     # No longer than drawn noise can be, or the model is led where it never trained.
                     part.renorm_(2, 0, part.shape[1] ** 0.5 + 2)
             self.steps_done += 1
             self.advance(self.steps_done)
-        return noise.detach()
+        return best

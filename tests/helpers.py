@@ -21,6 +21,7 @@ from octavegan.methods.base import Setup
 from octavegan.presets import compose
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
+from octavegan.team import ALONE
 from octavegan.training.step import Step
 
 TINY = {"method.latent": 8, "method.max_width": 8}
@@ -115,12 +116,13 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
     return config, plan
 
 
-def step_of(plan, stage=-1, device="cpu"):
+def step_of(plan, stage=-1, device="cpu", micro_batch=None, team=ALONE):
     device = torch.device(device)
     plan.move_to(device)
     stage = plan.stages[stage]
     setup = setup_of(plan.sampler.size, plan.sampler.classes)
-    return Step(plan, stage, Batches(setup.images, setup.labels, [stage.shrink], 0, device), seed=0)
+    batches = Batches(setup.images, setup.labels, [stage.shrink], 0, device, team)
+    return Step(plan, stage, batches, 0, micro_batch)
 
 
 def watched(step, nets):

@@ -185,8 +185,8 @@ class OctaveSampler(Sampler):
 
     def varied(self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor) -> Tensor:
         code = partial(self.toward_typical, self.generator.code, labels=labels, share=truncation)
-        fine_code = None if fine is noise else code(fine)
-        levels = self.generator.levels(code(noise), fine, self.working_type(noise), fine_code)
+        apart = None if fine is noise else (code(fine), fine)
+        levels = self.generator.levels(code(noise), noise, self.working_type(noise), apart)
         return list(levels)[-1][0]
 
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:

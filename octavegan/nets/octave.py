@@ -101,13 +101,21 @@ class Generator(nn.Module):
         return torch.cat([z, w], 1)
 
     def levels(
-        self, code: Tensor, noise: Tensor, dtype: torch.dtype, fine_code: Tensor | None = None
+        self,
+        code: Tensor,
+        noise: Tensor,
+        dtype: torch.dtype,
+        fine: tuple[Tensor, Tensor] | None = None,
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The picture at each size, and the enlarged one that it was added to.
 
-        A `fine_code` styles the larger half of the sizes.
+        A `fine` code and noise take over for the larger half of the sizes.
         """
         z, w = code.split([self.latent, STYLE], 1)
+        coarse = len(self.octaves) // 2  # octaves
+        if fine:
+            split = sum(self.noises[: 2 + 2 * coarse])
+            noise = torch.cat([noise[:, :split], fine[1][:, split:]], 1)
         flat = zip(noise.split(self.noises, 1)[1:], self.planes, strict=True)
         planes = (plane.unflatten(1, (1, size.height, size.width)) for plane, size in flat)
         x = self.start(z.to(dtype)).unflatten(1, self.shape).permute(0, 3, 1, 2)
@@ -115,8 +123,8 @@ class Generator(nn.Module):
         yield (picture := self.picture(x, w)), None
         for index, octave in enumerate(self.octaves):
             assert isinstance(octave, Octave)
-            if fine_code is not None and index == len(self.octaves) // 2:
-                w = fine_code[:, self.latent :]
+            if fine and index == coarse:
+                w = fine[0][:, self.latent :]
             x = octave.conv(octave.up(x, w, next(planes)), w, next(planes))
             upsampled = _cut(F.interpolate(picture, scale_factor=2, mode="bilinear"), x)
             yield (picture := upsampled + octave.picture(x, w)), upsampled

@@ -1,0 +1,41 @@
+"""Drawing pictures with Progressive GAN's full-width generator, ours and pro-gan-pth's.
+
+Ours goes all the way from seeds to uint8 pixels on the host. The peer is handed its noise on the
+device, and leaves its float images there.
+"""
+
+import torch
+from pro_gan_pytorch import networks
+
+from benchmarks.pggan_step import mend_peer
+from benchmarks.timing import compare
+from octavegan.hardware import place
+from octavegan.methods.progressive import Progressive
+from octavegan.model import PRECISIONS
+from octavegan.sampler import Pictures
+
+
+def measure(side: int, batch: int, device: torch.device) -> list[dict]:
+    mend_peer()
+    depth = side.bit_length() - 1
+    peer, noise = networks.Generator(depth).to(device), torch.randn(batch, 512, device=device)
+    model = Progressive().sampler(Pictures(size=side, channels=3))
+    model.grow_to(depth - 2, 1.0)
+    place(model, device)
+
+    def ours(precision: str) -> None:
+        model.precision = PRECISIONS[precision]
+        model.sample(range(batch), batch=batch)
+
+    precisions = ["fp32", "fp16" if device.type == "cuda" else "bf16"]
+    works = [lambda precision=precision: ours(precision) for precision in precisions]
+    *times, peer_time = compare(*works, torch.no_grad()(lambda: peer(noise)))
+    shared = {"batch": batch, "peer_name": "pro-gan-pth 3.4", "peer": peer_time}
+    return [
+        shared | {"name": f"sample/pggan-{side}{suffix}", "mode": precision, "ours": seconds}
+        for precision, suffix, seconds in zip(precisions, ("", "/half"), times, strict=True)
+    ]
+
+
+def cases(cuda: bool) -> list[tuple[int, int]]:
+    return [(32, 256), (256, 32), (1024, 8)] if cuda else [(32, 16), (256, 1)]

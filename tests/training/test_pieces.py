@@ -1,0 +1,101 @@
+"""A batch that is taken in pieces must give the gradients of the whole."""
+
+import pytest
+import torch
+
+import octavegan
+from octavegan.nets import octave, progressive, resnet
+from octavegan.training import trace
+from octavegan.training.accelerate import Accelerator
+from tests.helpers import read_log, state_of, step_of, take_steps, tiny_plan, train_tiny
+
+# Groups of two are strided like the pieces, and so stay whole.
+CASES = {
+    "pggan": ("pggan", 8, {"method.stddev_group": 2, "method.tasks.rotation": True}),
+    "simultaneous": ("pggan-cifar10", 8, {"method.parts.variation": "none"}),
+    "lapgan": ("lapgan", 14, {}),
+    "resnet": ("ssgan", 8, {"method.critic_steps": 1}),
+    "octave": ("octave-scratch", 8, {"method.augment": ["colour", "cutout"]}),
+}
+
+
+def without_batch_statistics(monkeypatch):
+    monkeypatch.setattr(octave, "group_stddev", lambda x, group, parts: x[:, 0, 0, 0] * 0)
+    monkeypatch.setattr(
+        resnet.BatchNorm,
+        "forward",
+        lambda self, x: x + self.bias[:, None, None] * self.weight[:, None, None],
+    )
+
+
+def exact_step(case, **options):
+    preset, size, changes = CASES[case]
+    plan = tiny_plan(preset, size, ("a", "b"), torch.float64, changes)[1]
+    plan.nets.double(), plan.sampler.double()
+    for module in plan.nets.modules():  # each pass would take another step of power iteration
+        module.training = not hasattr(module, "n_power_iterations")
+    step = step_of(plan, **options)
+    for inputs in step.inputs.values():
+        for tensors in (inputs.draws, inputs.knobs):
+            tensors.update({name: tensor.double() for name, tensor in tensors.items()})
+    return step
+
+
+def outcome(step):
+    take_steps(step, 3)
+    return state_of(step), step.take_stats()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_pieces_give_the_step_of_the_whole_batch(case, monkeypatch):
+    without_batch_statistics(monkeypatch)
+    whole, split = exact_step(case), exact_step(case, micro_batch=5)
+    assert (whole.pieces, split.pieces, split.micro_batch) == (1, 2, 4)
+    torch.testing.assert_close(outcome(split), outcome(whole), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("case", ["lapgan", "octave"])
+def test_pieces_can_be_traced(case, monkeypatch):
+    monkeypatch.setattr(trace, "inductor", lambda graph, examples: graph)
+    traced, eager = (exact_step(case, micro_batch=4) for _ in range(2))
+    assert Accelerator("compiled", traced.device)(traced, lambda one_step: 0) == "compiled"
+    torch.testing.assert_close(outcome(traced), outcome(eager), rtol=1e-6, atol=1e-8)
+
+
+def test_running_out_of_memory_between_two_updates_repeats_neither(monkeypatch, capsys):
+    """The generator's pass is the larger one in LAPGAN, and comes after the critic's update."""
+    expected, step = outcome(exact_step("lapgan")), exact_step("lapgan")
+
+    def limited(generator, arguments):
+        if len(arguments[0]) > 8:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    step.plan.nets["14x14"]["g"].register_forward_pre_hook(limited)
+    torch.testing.assert_close(outcome(step), expected, rtol=1e-5, atol=1e-7)
+    assert "4 images at a time" in capsys.readouterr().err
+
+
+def test_a_stage_that_does_not_fit_goes_on_in_smaller_pieces(photos, monkeypatch, capsys):
+    plain, largest = progressive.Discriminator.forward, [2 * 4 * 8 * 8]
+
+    def limited(critic, images, *rest):
+        if images[:, 0].numel() > largest[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return plain(critic, images, *rest)
+
+    monkeypatch.setattr(progressive.Discriminator, "forward", limited)
+    assert read_log(train_tiny(photos))[-1]["images"] == 64
+    said = capsys.readouterr().err
+    assert "at 8x8" not in said
+    assert said.index("2 images at a time") < said.index("1 image at a time")
+    largest[0] -= 1
+    with pytest.raises(octavegan.TrainingError, match="out of memory at 16x16"):
+        train_tiny(photos)
+
+
+def test_octave_keeps_no_pass_from_one_update_to_the_next_when_split():
+    graphs = []
+    step = step_of(tiny_plan("octave", 8)[1], micro_batch=4)
+    step.plan.nets["g"].register_forward_hook(lambda _, __, out: graphs.append(out.requires_grad))
+    take_steps(step, 1)
+    assert graphs == [False, False, True, True]
