@@ -20,8 +20,8 @@ def benchmarks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[di
     for module in (pggan_step, ssgan_step, lapgan_step, octave_step):
         for contest in module.contests(cuda):
             yield f"{contest.preset}-{contest.side}", partial(steps.measure, contest, device, modes)
-    for side, batch in sampling.cases(cuda):
-        yield f"sample-{side}", partial(sampling.measure, side, batch, device)
+    for side in [32, 256] + [1024] * cuda:
+        yield f"sample-{side}", partial(sampling.measure, side, device)
     yield "swd", partial(metrics.measure_swd, device)
     yield "inception", partial(metrics.measure_inception, device)
 

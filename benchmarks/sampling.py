@@ -15,17 +15,18 @@ from octavegan.model import PRECISIONS
 from octavegan.sampler import Pictures
 
 
-def measure(side: int, batch: int, device: torch.device) -> list[dict]:
+def measure(side: int, device: torch.device) -> list[dict]:
     mend_peer()
     depth = side.bit_length() - 1
-    peer, noise = networks.Generator(depth).to(device), torch.randn(batch, 512, device=device)
     model = Progressive().sampler(Pictures(size=side, channels=3))
     model.grow_to(depth - 2, 1.0)
     place(model, device)
+    batch = model.batch_size()
+    peer, noise = networks.Generator(depth).to(device), torch.randn(batch, 512, device=device)
 
     def ours(precision: str) -> None:
         model.precision = PRECISIONS[precision]
-        model.sample(range(batch), batch=batch)
+        model.sample(range(batch))
 
     precisions = ["fp32", "fp16" if device.type == "cuda" else "bf16"]
     works = [lambda precision=precision: ours(precision) for precision in precisions]
@@ -35,7 +36,3 @@ def measure(side: int, batch: int, device: torch.device) -> list[dict]:
         shared | {"name": f"sample/pggan-{side}{suffix}", "mode": precision, "ours": seconds}
         for precision, suffix, seconds in zip(precisions, ("", "/half"), times, strict=True)
     ]
-
-
-def cases(cuda: bool) -> list[tuple[int, int]]:
-    return [(32, 256), (256, 32), (1024, 8)] if cuda else [(32, 16), (256, 1)]

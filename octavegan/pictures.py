@@ -1,6 +1,7 @@
 """uint8 pictures [N, H, W, C] as grids and as files."""
 
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def write_pngs(named: Iterable[tuple[Path, np.ndarray]]) -> Iterator[None]:
     def write(item: tuple[Path, np.ndarray]) -> None:
         path, pixels = item
         path.parent.mkdir(parents=True, exist_ok=True)
-        to_image(pixels).save(path, "PNG", compress_level=3)
+        # On photographs this is as small as a full search for repeats, and far quicker.
+        to_image(pixels).save(path, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
 
     return in_parallel(write, named)

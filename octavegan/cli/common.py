@@ -1,5 +1,6 @@
 """The flags and the habits that several commands share."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,4 +68,5 @@ def target(out: Path | None, default: str) -> Path:
 
 
 def result(text: str) -> None:
-    typer.echo(printable(text))
+    if os.environ.get("RANK", "0") == "0":  # of torchrun's processes, one speaks
+        typer.echo(printable(text))

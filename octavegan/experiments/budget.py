@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -34,6 +35,13 @@ class Scale(Settings):
     count: int  # samples for each score
 
 
+class Pace(NamedTuple):
+    seconds_per_image: float  # over the whole schedule
+    published: int  # images
+    step_reals: int
+    stages: int
+
+
 def fit(
     experiment: Experiment,
     request: Request,
@@ -51,11 +59,14 @@ def fit(
         run = api.begin(tiny, dataset, Path(folder) / "trial", began)
         per_run = time.monotonic() - began
         score(run.latest, FEW)
+        paces = {
+            row.name: _pace(*setups[row.name], timed=bool(request.minutes) and not row.timed)
+            for row in rows
+        }
         if not request.minutes:
-            lengths = (_published_images(*setups[row.name]) for row in rows if row.length == 1)
-            return Scale(images=request.images or max(lengths), count=count)
+            published = max(paces[row.name].published for row in rows if row.length == 1)
+            return Scale(images=_whole_steps(request.images or published, paces), count=count)
         per_score, more = (_timed(score, run.latest, samples) for samples in (FEW, MORE))
-        paces = {row.name: _pace(*setups[row.name]) for row in rows if not row.timed}
 
     left, runs = 60 * request.minutes - (time.monotonic() - started), len(rows) * seeds
     per_sample = max((more - per_score) / (MORE - FEW), 1e-4)
@@ -65,13 +76,18 @@ def fit(
     left -= runs * per_run + scores * (per_score + count * per_sample)
 
     def seconds_per_image(row: Row) -> float:
-        return row.length * paces[rows[0].name if row.timed else row.name][0]
+        return row.length * paces[rows[0].name if row.timed else row.name].seconds_per_image
 
     images = left / (CHORES * seeds * sum(map(seconds_per_image, rows)))
-    whole_steps = math.lcm(*(reals for _, reals in paces.values()))  # so that all see equally many
-    if images < whole_steps:
+    if _whole_steps(images, paces) > images:
         ui.say("Even the shortest runs take longer than that. Going on with those.")
-    return Scale(images=max(int(images // whole_steps), 1) * whole_steps, count=count)
+    return Scale(images=_whole_steps(images, paces), count=count)
+
+
+def _whole_steps(images: float, paces: Mapping[str, Pace]) -> int:
+    """Fewer, so that every row can see exactly as many, but enough for a step in each stage."""
+    step = math.lcm(*(pace.step_reals for pace in paces.values()))
+    return step * max(int(images // step), *(pace.stages for pace in paces.values()))
 
 
 def _rounded(count: int) -> int:
@@ -86,23 +102,19 @@ def _timed(work: Callable[..., object], *arguments: object) -> float:
     return time.monotonic() - began
 
 
-def _published_images(config: RunConfig, dataset: ImageSet) -> int:
-    plan = wiring.make_plan(wiring.fitted(config, dataset), dataset, fresh=False)
-    return sum(stage.length for stage in plan.stages)
-
-
-def _pace(config: RunConfig, dataset: ImageSet) -> tuple[float, int]:
-    """Seconds per image over the whole schedule, and the reals of the last stage's step."""
+def _pace(config: RunConfig, dataset: ImageSet, timed: bool) -> Pace:
     config, device = wiring.fitted(config, dataset), pick_device(config.train.device)
     plan, setup = wiring.make_plan(config, dataset, fresh=False), wiring.setup_of(config, dataset)
     seconds, shrinks = 0.0, [stage.shrink for stage in plan.stages]
     batches = Batches(setup.images, setup.labels, shrinks, 0, device)
     with closing(batches), training_kernels(), torch.enable_grad():
-        for stage in plan.stages:
+        for stage in plan.stages if timed else ():
             with closing(Step(plan, stage, batches, 0, config.train.micro_batch)) as step:
                 Accelerator("graph", device)(step, lambda one_step: 0)
                 times = [_timed(step, 0.5, 0, 0)]
                 while len(times) < 3 or sum(times) < TRIAL_SECONDS:
                     times.append(_timed(step, 0.5, len(times), 0))
             seconds += stage.length * statistics.median(times[1:]) / stage.reals_per_step
-    return seconds / sum(each.length for each in plan.stages), round(stage.reals_per_step)
+    published = sum(stage.length for stage in plan.stages)
+    step_reals = sum(phase.reals for phase in plan.stages[-1].phases)
+    return Pace(seconds / published, published, step_reals, len(plan.stages))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from octavegan.config import flatten
 from octavegan.experiments.design import Claim, Experiment, Row
 
-FD, IS = "fid|fd_.*", "is|is_inception_tv"
+FD, IS = "fid|fd_.*", "is(_.*)?(?<!_std)"
 
 
 def _method(**settings: object) -> dict[str, object]:

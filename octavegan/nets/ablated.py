@@ -35,7 +35,9 @@ class MinibatchDiscrimination(nn.Module):
     def forward(self, features: Tensor, parts: int) -> Tensor:
         """`features` [N, F] joins `parts` batches, which do not see each other."""
         points = self._projected(features).unflatten(0, (parts, -1))  # [parts, B, kernels, length]
-        distances = (points[:, :, None] - points[:, None]).abs().sum(4)  # [parts, B, B, kernels]
+        gaps = points[:, :, None] - points[:, None]
+        # As `abs`, whose sign the gradient penalty would differentiate for nothing.
+        distances = (gaps * gaps.detach().sign()).sum(4)  # [parts, B, B, kernels]
         closeness = (-distances).exp().sum(2) - 1  # less each image's term for itself
         return torch.cat([features, closeness.flatten(0, 1) + self.bias], 1)
 

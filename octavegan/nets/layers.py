@@ -19,12 +19,14 @@ Gains = Callable[[int], Tensor]
 
 
 def leaky(x: Tensor) -> Tensor:
-    return F.leaky_relu(x, 0.2)
+    """In place, unless `x` is a view, whose gradient would then need copies."""
+    return F.leaky_relu(x, 0.2, inplace=not x._is_view())
 
 
 def pixel_norm(x: Tensor) -> Tensor:
     """Gives each pixel's vector of channels a mean square of 1."""
-    mean_square = at_least_fp32(x).square().mean(1, keepdim=True)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    mean_square = torch.linalg.vector_norm(x, dim=1, keepdim=True, dtype=wide).square() / x.shape[1]
     return x * (mean_square + 1e-8).rsqrt().to(x.dtype)
 
 

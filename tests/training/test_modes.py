@@ -24,6 +24,7 @@ from tests.helpers import (
     take_steps,
     tiny_plan,
 )
+from tests.methods.test_ablation import ROWS
 from tests.training.toy import toy_plan
 
 CPU = torch.device("cpu")
@@ -38,6 +39,8 @@ PLANS = {
     "lapgan-lsun": lambda: tiny_plan("lapgan-lsun", size=8)[1],
     "ss-sscgan": lambda: tiny_plan("ss-sscgan", size=8, changes={"method.critic_steps": 2})[1],
     "octave": lambda: tiny_plan("octave", 8, ("a", "b"), changes=BOTH_TASKS | AUGMENTED)[1],
+    "row-a": lambda: tiny_plan(size=8, changes=ROWS["a"] | {"method.critic_steps": 2})[1],
+    "row-e-star": lambda: tiny_plan(size=8, changes=ROWS["e-star"])[1],
     "toy": toy_plan,
 }
 

@@ -18,7 +18,7 @@ from tests.helpers import TINY_FLAGS, read_log, state_of, take_steps, train_tiny
 from tests.training.test_pieces import CASES, exact_step, without_batch_statistics
 
 ROOT = Path(__file__).parents[2]
-ENDLESS = ["--device=cpu", "--size=4", "--images=100000000", "--set=checkpoint.seconds=0.2"]
+ENDLESS = ["--device=cpu", "--size=4", "--images=100000000", "--set=checkpoint.seconds=0.5"]
 
 
 def member(rank, arguments, **options):
@@ -94,7 +94,7 @@ def test_impossible_teams_are_refused(photos, monkeypatch):
 
 def started(rank):
     arguments = ["train", "photos", "--out=run", *ENDLESS, *TINY_FLAGS]
-    quick = "launch.SILENCE /= 10; launch.GRACE_SECONDS = 2"
+    quick = "launch.SILENCE /= 5; launch.GRACE_SECONDS = 2"
     code = f"from octavegan import cli, launch; {quick}; cli.main()"
     return member(rank, ["-c", code, *arguments], stderr=subprocess.PIPE, text=True)
 
