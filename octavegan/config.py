@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
+import charset_normalizer
 import tomli_w
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +22,7 @@ from pydantic import (
 from octavegan.errors import InputError, unknown
 
 MAX_SIDE = 4096
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in which Windows' editors and shells save text
 
 
 class Size(NamedTuple):
@@ -36,6 +39,18 @@ OneOrMore = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
 ]
+
+
+def between(low: float, high: float, without: float | None = None) -> AfterValidator:
+    """A setting's range, which a complaint then names whole. It may be `without` one end."""
+
+    def check(value: float) -> float:
+        if not low <= value <= high or value == without:
+            excepted = "" if without is None else f", but not {without} itself"
+            raise InputError(f"use a value from {low} to {high}{excepted}")
+        return value
+
+    return AfterValidator(check)
 
 
 def parse_size(value: object) -> Size:
@@ -108,11 +123,17 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        text = charset_normalizer.from_path(
+            path.expanduser(), cp_isolation=ENCODINGS, threshold=1e9
+        ).best()
+        return tomllib.loads(str(text))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}. Correct the file.") from None
+        raise InputError(
+            f"{path} is not TOML: {error}. Correct it, and save it as UTF-8. "
+            "A path with backslashes needs 'single quotes'."
+        ) from None
 
 
 def parse_assignment(text: str) -> tuple[str, object]:

@@ -58,12 +58,22 @@ def read(model: AnyModel) -> tuple[Blueprint, Sampler]:
             f"There is no model at {os.fspath(model)}. Give a run folder or a .safetensors file."
         )
     header, tensors = read_tensors(path, "model")
-    blueprint = Blueprint.parse(header.get("blueprint", {}))
+    try:
+        blueprint = Blueprint.parse(
+            table if isinstance(table := header.get("blueprint"), dict) else {}
+        )
+    except InputError as error:
+        raise InputError(
+            f"{path} has a setting that this octavegan cannot use: {error} "
+            "If a newer one wrote it, upgrade octavegan."
+        ) from None
     with torch.device("meta"):  # the file's own tensors become the weights
         sampler = blueprint.method.sampler(blueprint.pictures)
     try:
         sampler.load_state_dict(tensors, assign=True)
     except RuntimeError:
         raise InputError(f"The weights in {path} do not match its header. Copy it again.") from None
+    if not all(p.is_floating_point() and p.isfinite().all() for p in sampler.parameters()):
+        raise InputError(f"The weights in {path} are not all finite numbers. Copy it again.")
     sampler.blueprint = blueprint.model_dump(mode="json")
     return blueprint, sampler.float().eval()

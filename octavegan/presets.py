@@ -212,6 +212,8 @@ def compose(
             f"Cannot start {name} from that model: method.kind is {kind} there and "
             f"{recipe.method.kind} here. Drop --preset."
         )
+    if layers.get("method.kind", kind) != kind:
+        raise InputError(f"method.kind is {kind} in {name}. Choose another --preset instead.")
     return recipe.changed({**inherited, **layers, "preset": name})
 
 

@@ -52,6 +52,10 @@ def data_of(
     if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
         settings = settings.changed({"channels": saved.data["channels"]})
         dataset = cache.prepare(settings, saved.data["fingerprint"])
+    differs = saved.data["digest"] != dataset.digest(settings.classes)
+    if differs and not accept_changes and (dataset.contents.bits or 16) < 16:
+        # Release 0.1 read all 16 bits of every 16-bit file, and its runs go on as they began.
+        dataset = cache.prepare(settings.changed({"bits": 16}), saved.data["fingerprint"])
     if not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
         raise InputError(
             f"The images in {settings.source} have changed since this run was saved. Restore "

@@ -1,14 +1,13 @@
 """What every method's trained generator looks like from outside."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from octavegan.config import Settings, Size, SizeSetting
+from octavegan.config import Settings, Size, SizeSetting, between
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.hardware import exact_kernels
 from octavegan.latent import Latent, Seed, listed
@@ -27,7 +26,7 @@ class Pictures(Settings):
     """What a model draws."""
 
     size: SizeSetting
-    channels: int = Field(ge=1, le=4)
+    channels: Annotated[int, between(1, 4)]
     classes: tuple[str, ...] = ()
     uncropped: SizeSetting | None = None  # the size of the images, if it was trained on crops
     held_out: tuple[int, str] | None = None  # how many images it never saw, and their set's digest

@@ -15,6 +15,7 @@ from octavegan.errors import InputError
 from octavegan.files import replacing
 
 FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 10**8  # safetensors' own limit
 Kind = Literal["model", "checkpoint", "features", "latent"]
 
 
@@ -49,15 +50,26 @@ def _opened(path: Path, kind: Kind) -> Iterator[tuple[dict[str, Any], Any]]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("octavegan", "{}"))
-            if header.get("kind") != kind:
-                found = f"a {header['kind']}" if "kind" in header else "another program's file"
-                raise InputError(f"{path} is {found}, not an octavegan {kind}. Check the path.")
-            check_version(path, header["format_version"])
+            found = header.get("kind") if isinstance(header, dict) else None
+            if found:
+                check_version(path, header.get("format_version"))
+            if found != kind:
+                what = f"a {found}" if found else "another program's file"
+                raise InputError(f"{path} is {what}, not an octavegan {kind}. Check the path.")
             yield header, file
-    except (SafetensorError, json.JSONDecodeError) as error:
-        raise InputError(
-            f"{path} is cut short or is not a safetensors file ({error}). Copy it again."
-        ) from None
+    except (SafetensorError, json.JSONDecodeError, RecursionError):
+        raise InputError(f"{path} {_fault(path, kind)}") from None
+
+
+def _fault(path: Path, kind: Kind) -> str:
+    """A safetensors file starts with its header's length in 8 bytes, and then JSON."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start[8:] not in (b"", b"{"):
+        return f"is another program's file, not safetensors. Give an octavegan {kind}."
+    if int.from_bytes(start[:8], "little") > MAX_HEADER_BYTES and start[8:]:
+        return f"claims a header beyond the limit of {MAX_HEADER_BYTES // 10**6} MB. Copy it again."
+    return "is cut short or damaged. Copy it again."
 
 
 def check_version(path: Path, version: object) -> None:

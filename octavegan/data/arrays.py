@@ -36,11 +36,19 @@ def from_file(path: Path, labelled: bool) -> Source:
         raise InputError(
             f"{path} is damaged, or holds pickled objects. Save plain arrays with numpy.save."
         ) from None
+    except MemoryError:
+        raise InputError(
+            f"{path} claims an array that does not fit in memory. A .npy file may be of any size."
+        ) from None
 
 
 def from_array(images: np.ndarray) -> Source:
     # [H, W, 3] is one colour picture, not H grey ones three pixels wide.
-    if images.ndim not in (3, 4) or (images.ndim == 3 and images.shape[-1] <= 4):
+    if (
+        images.ndim not in (3, 4)
+        or 0 in images.shape[1:]
+        or (images.ndim == 3 and images.shape[-1] <= 4)
+    ):
         raise InputError(f"The array's shape is {images.shape}. Make it [N, H, W, C] or [N, H, W].")
     return numbered(len(images), lambda index: _pixels(images[index]))
 

@@ -24,6 +24,7 @@ from octavegan.data.decode import (
     short_side,
     upright_size,
 )
+from octavegan.data.depth import bits_for
 from octavegan.data.source import Source
 from octavegan.errors import InputError
 from octavegan.parallel import in_parallel
@@ -47,6 +48,7 @@ class Contents:
     skipped: list[dict[str, str]]  # {path, reason}
     notes: dict[str, int]  # how many images each applies to
     ignored: dict[str, int]
+    bits: int | None = None  # that 16-bit files were read as; unknown in older caches
 
 
 def typical_side(source: Source, among: int | None = None) -> int:
@@ -76,7 +78,10 @@ def planes(channels: int | None) -> int:
     return 4 if channels == 4 else 3
 
 
-def build(source: Source, size: Size, channels: int | None, path: Path) -> Contents:
+def build(
+    source: Source, size: Size, channels: int | None, path: Path, bits: int | None = None
+) -> Contents:
+    """The depth of 16-bit files is decided for them all, so that a dark one stays dark."""
     count, row_bytes = len(source.names), planes(channels) * math.prod(size)
     if count * row_bytes > (free := shutil.disk_usage(path.parent).free):
         raise InputError(
@@ -88,9 +93,14 @@ def build(source: Source, size: Size, channels: int | None, path: Path) -> Conte
     notes: Counter[str] = Counter()
     skipped: dict[int, str] = {}
     digests: dict[int, bytes] = {}
-    all_grey = True
+    all_grey, peaks = True, []
     with path.open("w+b") as file, pillow_limits(), ui.progress_bar("Reading", count) as advance:
-        for index, result in enumerate(_decoded(source, size, channels)):
+        for index, result in enumerate(_decoded(source, size, channels, bits or 16)):
+            if isinstance(result, MemoryError):  # not a skip, which would be cached
+                raise InputError(
+                    f"There is too little memory to read {source.names[index]}. "
+                    "Make it smaller, or remove it."
+                )
             if isinstance(result, Unusable):
                 skipped[index] = str(result)
                 continue
@@ -100,9 +110,16 @@ def build(source: Source, size: Size, channels: int | None, path: Path) -> Conte
             digests[index] = hashlib.sha256(pixels.data).digest()
             all_grey = all_grey and bool((pixels == pixels[..., :1]).all())
             notes.update(result.notes)
+            peaks += [] if result.peak is None else [result.peak]
             advance(index + 1)
         kept = [index for index in order if index not in skipped]
         _close_gaps(file, [row_of[index] for index in kept], row_bytes)
+    if not bits and (found := bits_for(max(peaks, default=0))) < 16:
+        return build(source, size, channels, path, found)
+    if peaks and bits and bits < 16:
+        notes[f"16-bit: read as {bits}-bit, which data.bits can change"] = len(peaks)
+    elif not bits and (dark := sum(bits_for(peak) < 16 for peak in peaks)):
+        notes["almost black as 16-bit: scale them, if they have fewer bits than the rest"] = dark
     return Contents(
         names=[source.names[index] for index in kept],
         classes=[source.classes[index] for index in kept],
@@ -111,13 +128,20 @@ def build(source: Source, size: Size, channels: int | None, path: Path) -> Conte
         skipped=[{"path": source.names[i], "reason": skipped[i]} for i in order if i in skipped],
         notes=dict(notes),
         ignored=source.ignored,
+        bits=bits or 16,
     )
 
 
-def _decoded(source: Source, size: Size, channels: int | None) -> Iterator[Decoded | Unusable]:
-    def attempt(payload: Payload | Unusable) -> Decoded | Unusable:
+def _decoded(
+    source: Source, size: Size, channels: int | None, bits: int
+) -> Iterator[Decoded | Unusable | MemoryError]:
+    def attempt(payload: Payload | Unusable) -> Decoded | Unusable | MemoryError:
         try:
-            return payload if isinstance(payload, Unusable) else decode(payload, size, channels)
+            if isinstance(payload, Unusable):
+                return payload
+            return decode(payload, size, channels, bits)
+        except MemoryError:
+            return MemoryError()
         except Unusable as reason:
             return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
 

@@ -47,10 +47,12 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
     assert settings.source is not None
     with _Shelf(settings.source, settings.classes, last_fingerprint) as shelf:
         size = settings.size or settings.size_for(shelf.noted("side", typical_side))
-        shared = shelf.path(f"{size}{LAYOUTS.get(settings.channels, '')}")
+        depth = f"-{settings.bits}bit" if settings.bits else ""
+        shared = shelf.path(f"{size}{LAYOUTS.get(settings.channels, '')}{depth}")
         split = Path(f"{shared}-{'labelled' if settings.classes else 'unlabelled'}")
         for stem in (shared, split):
-            if contents := _read_entry(stem, size, settings):
+            contents = _read_entry(stem, size, settings)
+            if contents and (contents.bits or not shelf.present):
                 break
         else:
             stem = split if shelf.source.split_by_labels else shared
@@ -133,7 +135,7 @@ def _prepare_in_memory(data: Any, settings: DataSettings) -> ImageSet:
 
 
 def _build(source: Source, size: Size, settings: DataSettings, path: Path, name: str) -> Contents:
-    contents = build(source, size, settings.channels, path)
+    contents = build(source, size, settings.channels, path, settings.bits)
     if not contents.names:
         skips = "".join(f"\n  {skip['path']}: {skip['reason']}" for skip in contents.skipped[:10])
         raise InputError(

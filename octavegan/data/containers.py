@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from octavegan.errors import InputError
+from octavegan.errors import InputError, first_line
 
 ZIP_NAMES_ARE_UTF8 = 0x800
 LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
@@ -122,8 +122,8 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         yield
     except PermissionError:
         raise
-    except DAMAGE as error:
-        cause = str(error).splitlines()[0].rstrip(":")
+    except (*DAMAGE, MemoryError, OverflowError) as error:  # tarfile believes any header
+        cause = first_line(error).rstrip(":")
         raise InputError(
             f"{path} is cut short or damaged ({cause}). Download or pack it again."
         ) from None

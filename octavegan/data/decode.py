@@ -1,19 +1,22 @@
 """One image, as people save it, to the sRGB pixels that a viewer would show."""
 
 import io
+import math
 import struct
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from octavegan.config import Size
+from octavegan.data.depth import to_8_bit
 from octavegan.pictures import to_image
 
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -24,6 +27,9 @@ SUFFIXES = frozenset(
     suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS
 ) | {".mpo"}
 MAX_PIXELS = 500_000_000
+HUGE_PIXELS = 60_000_000  # such images are decoded one at a time
+MOST_PIXELS_PER_BYTE = 10_000  # a blank 1-bit PNG has about 8,000
+_one_huge_image = threading.Lock()
 
 TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -36,7 +42,7 @@ TURNS = {  # by EXIF orientation
 }
 QUARTER_TURNS = {TURNS[orientation] for orientation in (5, 6, 7, 8)}
 
-Payload = Path | bytes | Image.Image | np.ndarray
+Payload = Path | bytes | IO[bytes] | Image.Image | np.ndarray
 """A file, its contents, or pixels [H, W, C] that need no codec."""
 
 
@@ -47,6 +53,7 @@ class Unusable(Exception):
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [H, W, 3], or 4 with transparency
     notes: list[str]  # what was done to it that the user may not expect
+    peak: int | None  # bounds the values of a 16-bit file
 
 
 @contextmanager
@@ -74,25 +81,29 @@ def upright_size(payload: Payload) -> Size:
         return Size(*(reversed(image.size) if turned else image.size))
 
 
-def decode(payload: Payload, size: Size, channels: int | None = None) -> Decoded:
+def decode(payload: Payload, size: Size, channels: int | None = None, bits: int = 16) -> Decoded:
     """Upright, scaled to cover `size`, centre-cropped, in sRGB, and flattened on white.
 
     With 1 channel the three colours are made equal, and with 4 the transparency is kept.
+    Of a 16-bit file, only the low `bits` are taken to be in use.
     """
     notes = []
-    with _opened(payload) as image:
+    with _opened(payload) as image, ExitStack() as turn_taken:
         profile = image.info.get("icc_profile")
         if getattr(image, "is_animated", False) and image.format != "MPO":
             notes.append("several frames: the first is used")
         # A JPEG decodes far faster at 1/2, 1/4 or 1/8; twice the target keeps full sharpness.
         drafted = image.draft(None, (2 * max(size), 2 * max(size)))
-        whole = _to_8_bit(image)
+        if image.width * image.height > HUGE_PIXELS:
+            turn_taken.enter_context(_one_huge_image)
+        whole, peak = to_8_bit(image, bits, lambda: _opened(payload))
         # Asked after loading, since some readers turn the image themselves and drop the tag.
         turn = _turn(image)
         stored = Size(*reversed(size)) if turn in QUARTER_TURNS else size
         small = _cover(whole, stored, drafted[1][2:] if drafted else whole.size)
         if whole.width < stored.width or whole.height < stored.height:
             notes.append("smaller than the training size: enlarged")
+        del whole
     if turn is not None:  # far cheaper now than at full size
         small = small.transpose(turn)
 
@@ -106,13 +117,13 @@ def decode(payload: Payload, size: Size, channels: int | None = None) -> Decoded
         result.putalpha(alpha or 255)
         pixels = np.array(result)
         pixels[pixels[..., 3] == 0, :3] = 255  # what an editor left behind there stays unseen
-        return Decoded(pixels, notes)
+        return Decoded(pixels, notes, peak)
     if alpha and alpha.getextrema() != (255, 255):
         notes.append("transparency: flattened on white")
         result = Image.composite(result, Image.new("RGB", result.size, "white"), alpha)
     if channels == 1:
         result = result.convert("L").convert("RGB")
-    return Decoded(np.asarray(result), notes)
+    return Decoded(np.asarray(result), notes, peak)
 
 
 @contextmanager
@@ -123,11 +134,13 @@ def _opened(payload: Payload) -> Iterator[Image.Image]:
             yield to_image(payload)
         elif isinstance(payload, Image.Image):
             yield payload
-        elif not (len(payload) if isinstance(payload, bytes) else payload.stat().st_size):
+        elif not (length := _length(payload)):
             raise ValueError("the file is empty")
         else:
             file = io.BytesIO(payload) if isinstance(payload, bytes) else payload
             with Image.open(file, formats=FORMATS) as image:
+                if image.width * image.height > max(HUGE_PIXELS, MOST_PIXELS_PER_BYTE * length):
+                    raise ValueError(f"claims {Size(*image.size)} pixels in only {length:,} bytes")
                 yield image
     except UnidentifiedImageError:
         raise Unusable("not an image, or damaged at its start") from None
@@ -139,27 +152,10 @@ def _opened(payload: Payload) -> Iterator[Image.Image]:
         raise Unusable(getattr(error, "strerror", None) or str(error).strip()) from None
 
 
-def _to_8_bit(image: Image.Image) -> Image.Image:
-    """Loads `image` as L, LA, RGB, RGBA, CMYK or LAB."""
-    if image.mode.startswith(("I", "F")):
-        return _deep_grey(image)
-    if image.has_transparency_data:
-        _rescale_colour_key(image)
-        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
-    image.load()
-    if image.mode in ("L", "RGB", "CMYK", "LAB"):
-        return image
-    return image.convert("L" if image.mode == "1" else "RGB")
-
-
-def _rescale_colour_key(image: Image.Image) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that marks the hidden ones."""
-    tiles = getattr(image, "tile", None)  # emptied by loading
-    stored = tiles[0].args if tiles and image.format == "PNG" else None
-    if stored == "RGB;16B":
-        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
-    elif stored in ("L;2", "L;4"):
-        image.info["transparency"] *= 255 // (2 ** int(stored[-1]) - 1)
+def _length(file: Path | bytes | IO[bytes]) -> float:
+    if isinstance(file, Path):
+        return file.stat().st_size
+    return len(file) if isinstance(file, bytes) else math.inf  # only large members come as streams
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -167,22 +163,6 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, struct.error):  # viewers show such a picture as stored
         return None
-
-
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Scales where `Image.convert` would clip, turning all but the darkest greys white."""
-    tags = getattr(image, "tag_v2", {})
-    bits = min(tags.get(ExifTags.Base.BitsPerSample, (16,))[0], 16)
-    white = 1 if image.mode == "F" else 2**bits - 1
-    values = np.asarray(image)
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"values outside 0 to {white}: save it with 8 or 16 bits per channel")
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # a TIFF in which 0 is white
-        values = white - values
-    planes = [(values * np.float32(255 / white)).round().astype(np.uint8)]
-    if "transparency" in image.info:
-        planes.append((values != image.info["transparency"]) * np.uint8(255))
-    return to_image(np.stack(planes, -1))
 
 
 def _cover(image: Image.Image, size: Size, extent: tuple[float, ...]) -> Image.Image:

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
 from octavegan import ui
-from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting
+from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting, between
 from octavegan.data.build import Contents
 from octavegan.data.rows import RowFile
 from octavegan.data.view import View
@@ -21,8 +21,9 @@ from octavegan.errors import InputError
 class DataSettings(Settings):
     source: str | None = None  # an absolute path or a built-in name
     size: SizeSetting | None = None  # automatic: a power of two near the images' short side
-    max_size: Annotated[int, Field(ge=4, le=MAX_SIDE)] = 1024  # bounds the automatic size
+    max_size: Annotated[int, between(4, MAX_SIDE)] = 1024  # bounds the automatic size
     channels: int | None = None  # automatic: 1 if every image is grey, else 3
+    bits: Annotated[int, between(8, 16)] | None = None  # in use in 16-bit files; automatic
     classes: bool = False
     mirror: bool = True
     crop: SizeSetting | None = None  # trains on each image's four corners of this size

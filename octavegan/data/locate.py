@@ -3,6 +3,8 @@
 import hashlib
 import os
 import posixpath
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,6 +25,7 @@ UNREADABLE = frozenset(
 )
 CANDIDATES = SUFFIXES | UNREADABLE | {""}  # browsers often save pictures with no suffix
 MAX_MEMBER_BYTES = 2 * 2**30
+SPOOLED_FROM_BYTES = 64 * 2**20  # a larger member is unpacked to disk
 
 
 def cache_root() -> Path:
@@ -90,7 +93,12 @@ def _read(member: Member) -> Payload:
         raise Unusable(f"larger than the limit of {MAX_MEMBER_BYTES >> 30} GiB in an archive")
     try:
         with member.open() as file:
-            return file.read()
+            if member.size <= SPOOLED_FROM_BYTES:
+                return file.read()
+            short_side(file)  # what is no image is not worth unpacking
+            file.seek(0)
+            shutil.copyfileobj(file, spool := tempfile.TemporaryFile(dir=cache_root()))  # noqa: SIM115
+            return spool
     except (*containers.DAMAGE, NotImplementedError) as error:
         raise Unusable(f"cannot be unpacked: {error}") from None
 

@@ -11,6 +11,7 @@ from PIL import Image
 from octavegan.config import Size
 from octavegan.data import arrays
 from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
+from octavegan.data.depth import bits_for
 from octavegan.errors import InputError
 
 AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image
@@ -19,7 +20,10 @@ AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image
 def pixels_of(image: AnyImage, size: Size, channels: int) -> np.ndarray:
     """uint8 [H, W, C], prepared as a training image is."""
     with _reading(image) as payload:
-        return decode(payload, size, channels).pixels[..., :channels]
+        pixels, _, peak = decode(payload, size, channels)
+        if (bits := bits_for(peak or 0)) < 16:
+            pixels = decode(payload, size, channels, bits).pixels
+        return pixels[..., :channels]
 
 
 def side_of(image: AnyImage) -> int:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from octavegan.data.decode import Payload
+from octavegan.errors import InputError
+
+MAX_IMAGES = 50_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,8 @@ class Source:
 
 def numbered(count: int, read: Callable[[int], Payload], classes: Sequence[str] = ()) -> Source:
     """A source whose images have no names of their own."""
+    if count > MAX_IMAGES:
+        raise InputError(f"{count:,} images are over the limit of {MAX_IMAGES:,}. Give fewer.")
     names = [f"{index:0{len(str(count))}}" for index in range(count)]
     return Source(names=names, read=read, classes=classes or [None] * count)
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from octavegan.config import Settings, flatten
+from octavegan.config import Settings, between, flatten
 from octavegan.evaluation.evaluate import MAX_COUNT
 from octavegan.presets import RunConfig, compose
 
 Changes = Mapping[str, object]
-Samples = Annotated[int, Field(ge=2, le=MAX_COUNT)]
+Samples = Annotated[int, between(2, MAX_COUNT)]
 
 
 @dataclass(frozen=True)

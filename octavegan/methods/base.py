@@ -10,11 +10,10 @@ from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from octavegan import extensions
-from octavegan.config import Settings, Size
+from octavegan.config import Settings, Size, between
 from octavegan.data.view import View
 from octavegan.errors import InputError
 from octavegan.objective.losses import LossSettings
@@ -27,9 +26,9 @@ MAX_START_SIDE = 16  # the dense layers grow with the start's area
 SETTLING_IMAGES = 256  # behind the statistics of a sampler's batch norms
 
 Net = TypeVar("Net", bound=nn.Module)
-Decay = Annotated[float, Field(ge=0, lt=1)]
-Width = Annotated[int, Field(ge=1, le=4096)]
-WidthScale = Annotated[float, Field(gt=0, le=4)]
+Decay = Annotated[float, between(0, 1, without=1)]
+Width = Annotated[int, between(1, 4096)]
+WidthScale = Annotated[float, between(0, 4, without=0)]
 
 
 @dataclass(frozen=True, kw_only=True)

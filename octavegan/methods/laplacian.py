@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Annotated, Literal, cast
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import MAX_SIDE, OneOrMore, Size
+from octavegan.config import MAX_SIDE, OneOrMore, Size, between
 from octavegan.data.view import View
 from octavegan.errors import InputError
 from octavegan.likelihood import level_likelihood
@@ -52,8 +52,8 @@ MAX_BASE_PIXELS = 128 * 128  # the dense nets grow with the base's area
 STANDARDISING_PIXELS = 2**23  # read to estimate each channel's mean and spread
 MIN_LR = 1e-6
 
-Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
-DenseWidth = Annotated[int, Field(ge=1, le=16384)]
+Side = Annotated[int, between(2, MAX_SIDE)]
+DenseWidth = Annotated[int, between(1, 16384)]
 
 
 class Laplacian(Method):
@@ -72,7 +72,7 @@ class Laplacian(Method):
     epochs: PositiveInt = 300  # per level
     batch: PositiveInt = 64  # reals and fakes for the critic; the generator takes twice as many
     lr: PositiveFloat = 0.02
-    lr_divisor: Annotated[float, Field(ge=1, le=2)] = 1.000004  # per epoch
+    lr_divisor: Annotated[float, between(1, 2)] = 1.000004  # per epoch
     momentum: Decay = 0.5
     momentum_step: Decay = 0.0008  # per epoch
     max_momentum: Decay = 0.7

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from octavegan import pretrained
-from octavegan.config import OneOrMore, Size, T
+from octavegan.config import OneOrMore, Size, T, between
 from octavegan.errors import InputError
 from octavegan.methods import octave_fit as fit
 from octavegan.methods.base import Decay, Method, Setup, Width, twin
@@ -54,8 +54,8 @@ class Octave(Method):
     base_width: PositiveInt | None = None
     max_width: Width | None = None
     frozen: bool = True  # whether there is a frozen critic beside the pixel critic
-    frozen_side: Annotated[int, Field(ge=28, le=518)] | None = None
-    taps: OneOrMore[Annotated[int, Field(ge=0, le=12)]] | None = None  # after so many blocks
+    frozen_side: Annotated[int, between(28, 518)] | None = None
+    taps: OneOrMore[Annotated[int, between(0, 12)]] | None = None  # after so many blocks
     head_width: Width | None = None
     moment_weight: NonNegativeFloat = 5.0
     batch: PositiveInt | None = None
@@ -64,7 +64,7 @@ class Octave(Method):
     lr: PositiveFloat | None = None
     critic_rate: PositiveFloat | None = None  # of the learning rate
     betas: tuple[Decay, Decay] = (0.0, 0.99)
-    cool_down: Annotated[float, Field(ge=0, le=1)] = 0.5
+    cool_down: Annotated[float, between(0, 1)] = 0.5
     ema_decay: Decay = 0.9999
     loss: LossSettings = LossSettings(kind="relativistic")
 

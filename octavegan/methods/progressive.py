@@ -6,10 +6,10 @@ from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import OneOrMore, Size
+from octavegan.config import OneOrMore, Size, between
 from octavegan.errors import InputError
 from octavegan.methods.base import (
     Decay,
@@ -60,7 +60,7 @@ class Progressive(Method):
     lr_ramp_images: NonNegativeInt = 40_000
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     simultaneous: bool = False
-    critic_steps: Annotated[int, Field(ge=1, le=100)] = 1  # per step of the generator
+    critic_steps: Annotated[int, between(1, 100)] = 1  # per step of the generator
     growing: bool = True
     parts: Parts = Parts()
     loss: LossSettings = LossSettings()

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from octavegan.config import Size
+from octavegan.config import Size, between
 from octavegan.methods.base import (
     Decay,
     Method,
@@ -42,7 +42,7 @@ class ResNet(Method):
     latent: Width = 128
     width_scale: WidthScale = 1.0
     iterations: PositiveInt = 25_000
-    critic_steps: Annotated[int, Field(ge=1, le=100)] = 5  # per iteration
+    critic_steps: Annotated[int, between(1, 100)] = 5  # per iteration
     batch: PositiveInt = 120
     lr: PositiveFloat = 0.0002
     betas: tuple[Decay, Decay] = (0.0, 0.9)

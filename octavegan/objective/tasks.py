@@ -8,11 +8,11 @@ from typing import Annotated, Protocol
 
 import torch
 import torch.nn.functional as F
-from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator
+from pydantic import BeforeValidator, NonNegativeFloat, field_validator
 from torch import Tensor, nn
 
 from octavegan import extensions
-from octavegan.config import OneOrMore, Settings, Size
+from octavegan.config import OneOrMore, Settings, Size, between
 from octavegan.errors import InputError
 from octavegan.plan import Draw, Inputs
 
@@ -170,7 +170,7 @@ def _parse_grid(value: object) -> object:
     return parts * 2 if len(parts) == 1 else parts
 
 
-Parts = Annotated[int, Field(ge=1, le=8)]
+Parts = Annotated[int, between(1, 8)]
 Weights = tuple[NonNegativeFloat, NonNegativeFloat]  # the critic's, the generator's
 
 
@@ -178,7 +178,9 @@ class TaskSettings(Settings):
     rotation: bool = False
     position: bool = False
     grid: Annotated[tuple[Parts, Parts], BeforeValidator(_parse_grid)] = (2, 2)  # rows, columns
-    overlap: Annotated[float, Field(ge=0, lt=0.5)] = 0.0  # added to a patch, as a share of a side
+    overlap: Annotated[float, between(0, 0.5, without=0.5)] = (
+        0.0  # added to a patch, as a share of a side
+    )
     rotation_weights: Weights = (1.0, 0.5)
     position_weights: Weights = (0.5, 0.5)
     own: OneOrMore[str] | None = None  # registered ones

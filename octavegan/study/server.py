@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from flask import Flask, Response, abort, request, send_file
-from pydantic import Field, StrictBool
+from pydantic import StrictBool
 from waitress import create_server
 
 from octavegan import ui
-from octavegan.config import Settings
+from octavegan.config import Settings, between
 from octavegan.errors import InputError, require_range
 from octavegan.hardware import pick_device
 from octavegan.study.stimuli import Stimuli, encoded
 from octavegan.study.store import DURATIONS_MS, Store
 
 ROUNDS, MAX_TRIALS = 3, 10_000  # by default, each source meets each duration three times
-Milliseconds = Annotated[float, Field(ge=0, le=1e9)]
+Milliseconds = Annotated[float, between(0, 1e9)]
 
 
 class Answer(Settings):

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from octavegan.config import Settings
+from octavegan.config import Settings, between
 from octavegan.hardware import DeviceName, Precision
 
 Mode = Literal["auto", "eager", "graph", "compiled"]
@@ -13,7 +13,7 @@ Mode = Literal["auto", "eager", "graph", "compiled"]
 class TrainSettings(Settings):
     images: PositiveInt | None = None  # with neither length, the method's own schedule runs
     minutes: PositiveFloat | None = None
-    batch: PositiveInt | None = None  # replaces the method's batches
+    batch: Annotated[int, between(1, 65_536)] | None = None  # replaces the method's batches
     micro_batch: PositiveInt | None = None  # the most reals that a process takes at a time
     device: DeviceName = "auto"
     precision: Precision = "auto"
@@ -23,7 +23,7 @@ class TrainSettings(Settings):
 
 class CheckpointSettings(Settings):
     seconds: NonNegativeFloat = 120.0
-    snapshots: Annotated[int, Field(ge=0, le=1000)] = 0  # models kept at even points of the run
+    snapshots: Annotated[int, between(0, 1000)] = 0  # models kept at even points of the run
 
 
 class LogSettings(Settings):
