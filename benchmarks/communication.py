@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.steps import plan_of
 from benchmarks.timing import seconds_per_call
-from octavegan import launch
+from octavegan.distributed import launch
 from octavegan.hardware import pick_device
 from octavegan.methods import octave_fit
 

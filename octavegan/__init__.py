@@ -45,38 +45,39 @@ if TYPE_CHECKING:
     from octavegan.evaluation.evaluate import evaluate
     from octavegan.evaluation.nearest import nearest
     from octavegan.experiments.run import experiment
-    from octavegan.exporting import export
     from octavegan.latent import Latent
     from octavegan.model import load
-    from octavegan.outputs import grid, write_samples, write_walk
-    from octavegan.projection import Projection, project
     from octavegan.sampler import Sampler
     from octavegan.training.folder import Run
-    from octavegan.views import levels, refine
-    from octavegan.walks import interpolate
+    from octavegan.using.exporting import export
+    from octavegan.using.grids import grid
+    from octavegan.using.outputs import write_samples, write_walk
+    from octavegan.using.projection import Projection, project
+    from octavegan.using.views import levels, refine
+    from octavegan.using.walks import interpolate
 else:
     _HOMES = {
         "ImageSet": "data.imageset",
         "Latent": "latent",
-        "Projection": "projection",
+        "Projection": "using.projection",
         "Run": "training.folder",
         "Sampler": "sampler",
         "evaluate": "evaluation.evaluate",
         "experiment": "experiments.run",
-        "export": "exporting",
-        "grid": "outputs",
+        "export": "using.exporting",
+        "grid": "using.grids",
         "inspect": "api",
-        "interpolate": "walks",
-        "levels": "views",
+        "interpolate": "using.walks",
+        "levels": "using.views",
         "load": "model",
         "nearest": "evaluation.nearest",
-        "project": "projection",
-        "refine": "views",
+        "project": "using.projection",
+        "refine": "using.views",
         "resume": "api",
         "retrain": "api",
         "train": "api",
-        "write_samples": "outputs",
-        "write_walk": "outputs",
+        "write_samples": "using.outputs",
+        "write_walk": "using.outputs",
     }
 
     def __getattr__(name: str) -> object:

@@ -14,11 +14,11 @@ from octavegan import reopen, transfer, ui, wiring
 from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
+from octavegan.distributed.team import ALONE, Team
 from octavegan.errors import InputError
-from octavegan.files import replacing, unused, write_text
+from octavegan.files import AnyPath, replacing, unused, write_text
 from octavegan.follower import in_team
 from octavegan.presets import RunConfig, compose, one_length
-from octavegan.team import ALONE, Team
 from octavegan.training.folder import Run, locked
 from octavegan.training.position import Position, Unit
 from octavegan.training.settings import TrainSettings
@@ -30,7 +30,6 @@ class Indexable(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-AnyPath = str | os.PathLike[str]
 Data = AnyPath | Indexable
 AnySize = int | str | Sequence[int]
 

@@ -12,6 +12,10 @@ class TrainingError(RuntimeError):
     """A run that began well could not go on. Its last checkpoint is intact."""
 
 
+class Divergence(TrainingError):
+    """Its values kept ceasing to be finite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, and the run was saved."""
 

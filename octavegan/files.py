@@ -1,12 +1,16 @@
 """Writing files whole or not at all, and showing their names safely."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+AnyPath = str | os.PathLike[str]
+
 PARTIAL = ".partial"
+RENAME_TRIES = 100
 
 
 @contextmanager
@@ -20,9 +24,19 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        scratch.replace(path)
+        _rename(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _rename(scratch: Path, path: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open."""
+    for _ in range(RENAME_TRIES if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(0.1)
+    scratch.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from octavegan import extensions, launch, reopen, ui, wiring
+from octavegan import extensions, reopen, ui, wiring
+from octavegan.distributed import launch
+from octavegan.distributed.team import Team
 from octavegan.errors import InputError, Interrupted, TrainingError
-from octavegan.team import Team
 from octavegan.training import loop
 from octavegan.training.folder import Run
 

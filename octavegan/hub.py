@@ -2,14 +2,14 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from octavegan import ui
 from octavegan.errors import InputError, first_line
 
 NAMES = ("model.safetensors", "best.safetensors", "latest.safetensors")
-_ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^/]+))?(?:/(.+\.safetensors))?")
+_ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(refs/pr/\d+|[^/]+))?(?:/(.+\.safetensors))?")
 _SCHEME = re.compile(r"hf://?")  # pathlib drops one slash
 
 
@@ -33,15 +33,16 @@ def fetch(address: str) -> Path:
     repository, revision, file = match.groups()
     names, reason = [file] if file else NAMES, ""
     ui.say(f"Looking for {repository} on the Hugging Face hub.")
-    try:
-        for name in names:
-            with suppress(EntryNotFoundError):
-                try:
-                    return Path(hf_hub_download(repository, name, revision=revision))
-                except LocalEntryNotFoundError:
-                    reason = "the hub cannot be reached, or refuses"
-    except Exception as error:  # the hub and its HTTP client share no base class
-        reason = first_line(error).rstrip(".")
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name, revision=revision and unquote(revision)))
+        except LocalEntryNotFoundError:
+            reason = "the hub cannot be reached, or refuses"
+        except EntryNotFoundError:
+            continue
+        except Exception as error:  # the hub and its HTTP client share no base class
+            reason = first_line(error).rstrip(".")
+            break
     raise InputError(
         f"There is no model at {address}, here or on the Hugging Face hub: "
         f"{reason or 'the repository holds no ' + ' or '.join(names)}. "

@@ -11,13 +11,13 @@ from torch import Tensor
 from octavegan import hub
 from octavegan.config import Settings
 from octavegan.errors import InputError, unknown
+from octavegan.files import AnyPath
 from octavegan.hardware import pick_device, place
 from octavegan.methods import AnyMethod
 from octavegan.sampler import Pictures, Sampler
 from octavegan.storage import read_tensors, write_tensors
 from octavegan.training.folder import Run
 
-AnyModel = str | os.PathLike[str]
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -35,7 +35,7 @@ def save(
     write_tensors(path, "model", {"blueprint": blueprint.model_dump(mode="json"), **header}, state)
 
 
-def load(model: AnyModel, device: str = "auto", precision: str = "fp32") -> Sampler:
+def load(model: AnyPath, device: str = "auto", precision: str = "fp32") -> Sampler:
     """Opens a run folder, a `.safetensors` file, or a repository on the Hugging Face hub."""
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
@@ -45,12 +45,12 @@ def load(model: AnyModel, device: str = "auto", precision: str = "fp32") -> Samp
     return sampler
 
 
-def located(model: AnyModel) -> Path:
+def located(model: AnyPath) -> Path:
     """A local run folder or file."""
     return hub.fetch(os.fspath(model)) if hub.is_address(model) else Path(model).expanduser()
 
 
-def read(model: AnyModel) -> tuple[Blueprint, Sampler]:
+def read(model: AnyPath) -> tuple[Blueprint, Sampler]:
     if (path := located(model)).is_dir():
         path = next(filter(Path.exists, (Run(path).model, path / hub.NAMES[0])), path)
     if not path.is_file():
@@ -59,9 +59,8 @@ def read(model: AnyModel) -> tuple[Blueprint, Sampler]:
         )
     header, tensors = read_tensors(path, "model")
     try:
-        blueprint = Blueprint.parse(
-            table if isinstance(table := header.get("blueprint"), dict) else {}
-        )
+        table = header.get("blueprint")
+        blueprint = Blueprint.parse(table if isinstance(table, dict) else {})
     except InputError as error:
         raise InputError(
             f"{path} has a setting that this octavegan cannot use: {error} "

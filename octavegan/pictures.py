@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from octavegan.config import Size
+from octavegan.errors import InputError
 from octavegan.files import replacing
 from octavegan.parallel import in_parallel
 
+MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
 GAP = 2  # white pixels between a grid's pictures
 CAPTION, MIN_CELL_WIDTH = 18, 96  # pixels, to hold a line of text
 
@@ -69,6 +71,8 @@ def table_cell(size: Size) -> Size:
 
 def write_sheet(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:
     """Writes one picture [H, W, C], whole or not at all."""
+    if max(sheet.shape) > (limit := MAX_SIDES.get(format, math.inf)):
+        raise InputError(f"{format} holds at most {limit:,} pixels a side. Write a .png instead.")
     path.parent.mkdir(parents=True, exist_ok=True)
     sheet = flattened(sheet) if format == "JPEG" else sheet
     with replacing(path) as scratch:

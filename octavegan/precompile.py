@@ -17,11 +17,11 @@ from octavegan.config import Settings
 from octavegan.data.batches import Batches
 from octavegan.data.locate import cache_root
 from octavegan.data.view import View
+from octavegan.distributed.team import Team
 from octavegan.hardware import describe
 from octavegan.methods import AnyMethod
 from octavegan.methods.base import Setup
 from octavegan.sampler import Pictures
-from octavegan.team import Team
 from octavegan.training.background import Compiler, frequent, program_path
 from octavegan.training.step import Step
 

@@ -1,6 +1,5 @@
 """A stored run's settings, checkpoint and data."""
 
-import os
 from pathlib import Path
 
 from octavegan import wiring
@@ -9,12 +8,11 @@ from octavegan.data import cache
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 from octavegan.presets import RunConfig
 from octavegan.storage import check_version
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.folder import Run
-
-AnyPath = str | os.PathLike[str]
 
 
 def existing(path: AnyPath) -> Run:

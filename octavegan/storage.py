@@ -63,6 +63,8 @@ def _opened(path: Path, kind: Kind) -> Iterator[tuple[dict[str, Any], Any]]:
 
 def _fault(path: Path, kind: Kind) -> str:
     """A safetensors file starts with its header's length in 8 bytes, and then JSON."""
+    if str(path).encode(errors="replace").decode() != str(path):
+        return "has a path that is not UTF-8, which safetensors cannot open. Rename it."
     with path.open("rb") as file:
         start = file.read(9)
     if start[8:] not in (b"", b"{"):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from octavegan import model
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 from octavegan.plan import Plan, Stage
 from octavegan.presets import RunConfig
 from octavegan.sampler import Pictures, Sampler
@@ -17,7 +18,7 @@ from octavegan.storage import read_tensors
 from octavegan.training.folder import Run
 
 
-def inherited(given: model.AnyModel) -> dict[str, object]:
+def inherited(given: AnyPath) -> dict[str, object]:
     """The settings that follow from the model, unless the user gives others."""
     blueprint, source = model.read(path := model.located(given))
     method, pictures = blueprint.method, blueprint.pictures

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from octavegan import extensions, model, transfer, ui
 from octavegan.data.imageset import ImageSet
+from octavegan.distributed.team import Team
 from octavegan.errors import InputError
 from octavegan.hardware import describe, pick_device, pick_dtype
 from octavegan.methods.base import Setup
@@ -17,7 +18,6 @@ from octavegan.precompile import compiler_for
 from octavegan.presets import RunConfig
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
-from octavegan.team import Team
 from octavegan.training import loop
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.folder import Run

@@ -17,11 +17,11 @@ from octavegan.data.batches import Batches
 from octavegan.data.decode import decode
 from octavegan.data.demo import demo_source
 from octavegan.data.view import View
+from octavegan.distributed.team import ALONE
 from octavegan.methods.base import Setup
 from octavegan.presets import compose
 from octavegan.rng import seeded
 from octavegan.sampler import Pictures
-from octavegan.team import ALONE
 from octavegan.training.step import Step
 
 TINY = {"method.latent": 8, "method.max_width": 8}

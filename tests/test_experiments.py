@@ -27,7 +27,7 @@ def run(name, data, **options):
 
 
 def configs(name):
-    blank = dict.fromkeys(("size", "minutes", "images", "count", "reals", "features"))
+    blank = dict.fromkeys(("size", "minutes", "images", "count", "reals", "features", "weights"))
     request = Request(name=name, precision="fp32", small=False, settings={}, **blank)
     design = EXPERIMENTS[name]
     return {row.name: config_of(design, row, request, "cpu") for row in design.rows}
@@ -98,7 +98,7 @@ def test_convergence_compares_at_equal_time(photos):
 
 def test_the_likelihood_experiment_leaves_models_for_the_study_and_needs_no_classes():
     found = run("lapgan-likelihood", noise_images(30))
-    assert list(found["rows"]) == ["gan", "lapgan"]
+    assert list(found["rows"]) == ["gan", "lapgan", "untrained"]
     assert "no classes" in found["notes"][0]
     means = [
         found["rows"]["lapgan"]["mean"]["parzen_multiscale"],
@@ -118,7 +118,7 @@ def test_minutes_are_shared_out_by_the_rows_paces(photos, monkeypatch):
             0.01 * (1 + (config.method.base_width > 256)), 0, 16, 3
         ),
     )
-    monkeypatch.setattr(budget, "_timed", lambda score, model, samples: 1 + samples)
+    monkeypatch.setattr(budget, "_timed", lambda score, model, samples, reals: 1 + samples)
     monkeypatch.setattr("octavegan.experiments.run._Lab._measured", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run("pggan-ablation", photos, images=None, count=None, minutes=6000, seeds=[0, 1])
@@ -131,12 +131,30 @@ def test_minutes_are_shared_out_by_the_rows_paces(photos, monkeypatch):
 def test_speed_ups_ignore_a_lucky_early_score():
     def outcome(images, *scores):
         curve = [{"seconds": 10 * (i + 1), "swd": swd} for i, swd in enumerate(scores)]
-        return {"curve": curve, "images": images, "seconds": 10 * len(scores)}
+        began = {"images": 150, "seconds": 10}
+        return {"curve": curve, "images": images, "seconds": 60, "last_stage_began": began}
 
     found = results.speed_ups(
         outcome(900, 1, 50, 20, 15, 12, 10), outcome(300, 90, 70, 50, 40, 30, 20)
     )
     assert found == {"speed_up_to_quality": 2, "speed_up_in_images": 3}
+    stuck = results.speed_ups(outcome(900, 50, 50, 50, 50), outcome(300, 90, 70, 50, 20))
+    assert stuck["speed_up_to_quality"] == 1
+
+
+def test_a_row_that_diverges_is_reported_and_the_others_go_on(photos, monkeypatch):
+    plain = Step.__call__
+
+    def poisoned(step, progress, steps, images):
+        if steps > 1 and not step.plan.nets["tasks"]:
+            step.parameters["g"][0].data.fill_(np.nan)
+        return plain(step, progress, steps, images)
+
+    monkeypatch.setattr(Step, "__call__", poisoned)
+    found = run("selfsup-tasks", photos)
+    assert len(found["rows"]) == 4
+    assert found["notes"] == ["GAN, seed 0, diverged; its last sound model counts."]
+    assert [claim["score"] for claim in found["claims"]] == ["fd_dinov2_custom"] * 3
 
 
 def test_a_verdict_needs_the_seeds_to_agree():

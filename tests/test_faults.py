@@ -22,6 +22,7 @@ import octavegan
 from octavegan import InputError
 from octavegan.data import batches, locate
 from octavegan.data.rows import RowFile
+from octavegan.pictures import write_sheet
 from octavegan.presets import compose
 from octavegan.storage import read_tensors
 from tests.helpers import COMMAND, noise_images, read_log, train_tiny
@@ -215,3 +216,30 @@ def test_a_large_set_is_read_ahead_of_the_batches_that_need_it(photos, monkeypat
         served._readers.submit(int).result()
         assert np.array_equal(pixels, dataset.pixels[labels])
     assert warmed == served.rows(4, 4 * (batches.AHEAD_BATCHES + 1)).tolist()
+
+
+def test_a_callers_own_image_is_left_as_it_was():
+    Image.fromarray(noise_images(1, 256)[0]).save("photo.jpg")
+    with Image.open("photo.jpg") as image:
+        octavegan.inspect([image], size=8)
+        assert image.size == (256, 256)
+
+
+def test_names_in_a_zips_unicode_field_stay_apart(photos, monkeypatch):
+    """From 3.12 on, Python puts them in `filename` and leaves the UTF-8 flag unset."""
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        for index in range(2):
+            archive.write(photos / "cold" / f"{index}.png", f"{index}.png")
+
+    def renamed(archive):
+        for info, name in zip(archive.filelist, ("猫.png", "狗.png"), strict=True):
+            info.filename = name
+        return archive.filelist
+
+    monkeypatch.setattr(zipfile.ZipFile, "infolist", renamed)
+    assert octavegan.inspect("pets.zip").contents.names == ["狗.png", "猫.png"]
+
+
+def test_a_sheet_too_wide_for_its_format_names_the_remedy():
+    with pytest.raises(InputError, match=r"16,383 pixels a side. Write a \.png"):
+        write_sheet(Path("strip.webp"), np.zeros((1, 16_384, 3), np.uint8), "WEBP")

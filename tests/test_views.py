@@ -5,8 +5,9 @@ import torch
 from PIL import Image
 
 import octavegan
-from octavegan import InputError, outputs
+from octavegan import InputError
 from octavegan.ops import to_pixels
+from octavegan.using import outputs
 from tests.helpers import tiny_plan
 
 

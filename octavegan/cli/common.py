@@ -1,6 +1,7 @@
 """The flags and the habits that several commands share."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,10 @@ import typer
 from typer import Argument, Option
 
 from octavegan import ui
-from octavegan.errors import Interrupted
+from octavegan.errors import InputError, Interrupted
 from octavegan.files import printable, unused
 
+MAX_SEEDS = 10_000_000
 STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
 
 Data = Annotated[
@@ -45,6 +47,26 @@ Weights = Annotated[
     Path | None, Option(help="The pretrained network's weights, instead of a download.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def parse_seeds(text: str) -> list[int]:
+    """Reads "7", "0-99" or "1,2,10-12". Ranges include both ends."""
+    from octavegan.sampler import MAX_SEED
+
+    seeds: list[int] = []
+    for part in filter(str.strip, text.split(",")):
+        match = re.fullmatch(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10}))?\s*", part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        if not first <= last <= MAX_SEED:
+            raise InputError(
+                f"Cannot read {part!r} as seeds. Write 7, 0-99 or 1,2,10-12, up to {MAX_SEED}."
+            )
+        if len(seeds) + last - first >= MAX_SEEDS:
+            raise InputError(f"That is over {MAX_SEEDS:,} seeds. Ask for fewer at a time.")
+        seeds += range(first, last + 1)
+    if not seeds:
+        raise InputError("No seeds are given. Write 7, 0-99 or 1,2,10-12.")
+    return seeds
 
 
 def assigned(assignments: list[str] | None) -> dict[str, object]:

@@ -13,6 +13,7 @@ from octavegan.cli.common import (
     Model,
     Picture,
     Seeds,
+    parse_seeds,
     result,
     target,
 )
@@ -33,7 +34,6 @@ def _seeds(help_default: str) -> Any:
 
 def _chosen(latents: list[Path] | None, seeds: str | None, default: str) -> list["Seed"]:
     from octavegan.latent import Latent
-    from octavegan.outputs import parse_seeds
 
     numbers = [] if seeds is None and latents else parse_seeds(default if seeds is None else seeds)
     return [*map(Latent.load, latents or []), *numbers]
@@ -56,7 +56,7 @@ def sample(
 ) -> None:
     """Draw pictures from a trained model."""
     from octavegan.model import load
-    from octavegan.outputs import write_samples
+    from octavegan.using.outputs import write_samples
 
     chosen, out = _chosen(latents, seeds, "0-63"), target(out, "samples.png")
     write_samples(
@@ -92,7 +92,7 @@ def interpolate(
 ) -> None:
     """Walk from one seed's picture to the next."""
     from octavegan.model import load
-    from octavegan.outputs import write_walk
+    from octavegan.using.outputs import write_walk
 
     chosen = _chosen(latents, seeds, "0-3")
     out = target(out, "walk.png" if by_level else "walk.mp4")
@@ -119,8 +119,8 @@ def levels(
     device: Device = None,
 ) -> None:
     """Show pictures being built up, scale by scale."""
-    from octavegan import outputs
     from octavegan.model import load
+    from octavegan.using import outputs
 
     chosen, out = _chosen(latents, seeds, "0-7"), target(out, "levels.png")
     outputs.write_levels(load(model, device or "auto"), chosen, out, draws, class_name)
@@ -139,10 +139,10 @@ def refine(
     device: Device = None,
 ) -> None:
     """Enlarge your own image through a LAPGAN's pyramid, which invents its detail."""
-    from octavegan import outputs
     from octavegan.model import load
+    from octavegan.using import outputs
 
-    chosen, out = outputs.parse_seeds(seeds), target(out, "refined.png")
+    chosen, out = parse_seeds(seeds), target(out, "refined.png")
     sampler = load(model, device or "auto")
     outputs.write_refined(sampler, image.expanduser(), chosen, out, start, class_name)
     result(str(out))
@@ -157,8 +157,8 @@ def project(
     device: Device = None,
 ) -> None:
     """Find the latent of a given picture, for `sample --latent` and `interpolate --latent`."""
-    from octavegan import outputs
     from octavegan.model import load
+    from octavegan.using import outputs
 
     sampler, out = load(model, device or "auto"), target(out, "projection")
     found = outputs.write_projection(sampler, image.expanduser(), out, steps, class_name)
@@ -175,7 +175,7 @@ def export(
     half: Annotated[bool, Option("--half", help="16-bit weights, for half the size.")] = False,
 ) -> None:
     """Write a model as one file that stands alone."""
-    from octavegan.exporting import export
     from octavegan.model import load
+    from octavegan.using.exporting import export
 
     result(str(export(load(model, "cpu"), target(out, "model.safetensors"), half=half)))

@@ -12,6 +12,7 @@ from octavegan.cli.common import (
     Device,
     Weights,
     assigned,
+    parse_seeds,
     reporting_stop,
     result,
 )
@@ -52,7 +53,6 @@ def experiment(
 ) -> None:
     """Rerun one of the papers' experiments."""
     from octavegan.experiments.run import experiment
-    from octavegan.outputs import parse_seeds
 
     folder = out.expanduser() if out else Path("runs") / name
     try:

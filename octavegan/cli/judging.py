@@ -77,9 +77,9 @@ def nearest(
     as_json: Json = False,
 ) -> None:
     """Show samples beside their nearest training images, and say how many are copies."""
-    from octavegan import outputs
     from octavegan.evaluation.nearest import nearest
     from octavegan.pictures import table, write_sheet
+    from octavegan.using import outputs
 
     format = outputs.format_of(out := target(out, "nearest.png"))
     found = nearest(

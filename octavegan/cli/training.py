@@ -147,7 +147,8 @@ def inspect(
     assignments: Assignments = None,
 ) -> None:
     """Say what training would see."""
-    from octavegan import api, outputs
+    from octavegan import api
+    from octavegan.using import outputs
 
     out, folder = out and out.expanduser(), Path(data).expanduser().resolve()
     if out and folder.is_dir() and out.resolve().is_relative_to(folder):

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 from octavegan.data.decode import Payload
 from octavegan.data.source import Source, numbered, planes_last
@@ -91,7 +93,9 @@ def payload_of(image: Any) -> Payload:
 
 
 def as_array(value: Any) -> np.ndarray:
-    return value.numpy(force=True) if hasattr(value, "numpy") else np.asarray(value)
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
 
 def _pixels(image: np.ndarray) -> np.ndarray:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from octavegan.data.rows import READERS
 from octavegan.data.view import View
+from octavegan.distributed.team import ALONE, Team
 from octavegan.ops import halve_size
 from octavegan.rng import derive_seed
-from octavegan.team import ALONE, Team
 
 HOST_BYTES = 64 * 2**20  # of main memory; the system's file cache serves the rest as well
 GPU_SHARE = 0.25  # of a GPU's memory

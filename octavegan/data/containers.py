@@ -1,6 +1,7 @@
 """Folders and archives, as lists of named files. Nothing is ever unpacked by name."""
 
 import io
+import lzma
 import os
 import tarfile
 import zipfile
@@ -16,7 +17,7 @@ from octavegan.errors import InputError, first_line
 ZIP_NAMES_ARE_UTF8 = 0x800
 LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
 class Member(NamedTuple):
@@ -93,8 +94,10 @@ def _zip(archive: zipfile.ZipFile) -> Iterator[Member]:
         if info.flag_bits & 1:
             raise InputError(f"{archive.filename} needs a password. Unpack it and give the folder.")
         name = info.filename
-        if not info.flag_bits & ZIP_NAMES_ARE_UTF8:  # macOS writes UTF-8 without saying so
-            name = name.encode("cp437", "replace").decode("utf-8", "surrogateescape")
+        # macOS writes UTF-8 without saying so. Python 3.12 may have found a Unicode name instead.
+        as_stored = name == info.orig_filename.replace(os.sep, "/")
+        if as_stored and not info.flag_bits & ZIP_NAMES_ARE_UTF8:
+            name = name.encode("cp437").decode("utf-8", "surrogateescape")
         if not info.is_dir():
             yield Member(name, info.file_size, partial(archive.open, info))
 

@@ -93,10 +93,11 @@ def decode(payload: Payload, size: Size, channels: int | None = None, bits: int 
         if getattr(image, "is_animated", False) and image.format != "MPO":
             notes.append("several frames: the first is used")
         # A JPEG decodes far faster at 1/2, 1/4 or 1/8; twice the target keeps full sharpness.
-        drafted = image.draft(None, (2 * max(size), 2 * max(size)))
+        # That would shrink a caller's own image for good.
+        drafted = None if image is payload else image.draft(None, (2 * max(size), 2 * max(size)))
         if image.width * image.height > HUGE_PIXELS:
             turn_taken.enter_context(_one_huge_image)
-        whole, peak = to_8_bit(image, bits, lambda: _opened(payload))
+        whole, peak = to_8_bit(image, bits, None if image is payload else lambda: _opened(payload))
         # Asked after loading, since some readers turn the image themselves and drop the tag.
         turn = _turn(image)
         stored = Size(*reversed(size)) if turn in QUARTER_TURNS else size

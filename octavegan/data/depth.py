@@ -20,12 +20,12 @@ def bits_for(peak: int) -> int:
 
 
 def to_8_bit(
-    image: Image.Image, bits: int, reopen: Callable[[], AbstractContextManager[Image.Image]]
+    image: Image.Image, bits: int, reopen: Callable[[], AbstractContextManager[Image.Image]] | None
 ) -> tuple[Image.Image, int | None]:
     """As L, LA, RGB, RGBA, CMYK or LAB. For a 16-bit file, of which `bits` count, also its peak."""
     if image.mode.startswith(("I", "F")):
         return _deep_grey(image, bits)
-    deep = _layout(image)[-4:] in _LOW_BYTES and image.mode in ("RGB", "RGBA")
+    deep = reopen and _layout(image)[-4:] in _LOW_BYTES and image.mode in ("RGB", "RGBA")
     if image.has_transparency_data:
         _rescale_colour_key(image)
         whole = image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
@@ -37,7 +37,7 @@ def to_8_bit(
         return whole, None
     pixels = np.array(whole)
     peak = 256 * int(pixels[..., :3].max()) + 255
-    if bits < 16:
+    if reopen and bits < 16:
         with reopen() as again:
             values = pixels[..., :3].astype(np.uint16) << 8 | _low_bytes(again)[..., :3]
         pixels[..., :3] = _scaled(values, 2**bits - 1)

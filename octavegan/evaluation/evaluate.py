@@ -9,6 +9,7 @@ import torch
 
 from octavegan.config import parse_size
 from octavegan.errors import InputError, require_range, unknown
+from octavegan.evaluation import names
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
 from octavegan.evaluation.subjects import Pair, Samples, open_pair
 from octavegan.hardware import describe, pick_device
@@ -20,7 +21,6 @@ THROUGH_FEATURES = {"fd", "is", "kid", "precision", "recall"}
 METRICS = ("swd", "msssim", "fid", "is", "kid", "precision", "recall", "parzen")
 SPELLINGS = {"fid": "fd", "ms_ssim": "msssim", "pr": "precision", "parzen_multiscale": "parzen"}
 LEAST_SIDES = {"swd": swd.PATCH_SIDE, "msssim": msssim.MIN_SIDE}
-HIGHER_IS_BETTER = ("is", "precision", "recall", "parzen")
 CPU_COUNT, MAX_COUNT, MAX_PARZEN_SAMPLES = 2000, 500_000, 10_000
 
 
@@ -38,12 +38,12 @@ class Report(dict[str, Any]):
     def as_text(self) -> str:
         lines, width = [], max(map(len, self.scores))
         for name, value in self.scores.items():
-            if name.endswith(("_std", "_real")) or name.startswith("swd_floor"):
-                continue  # these stand beside their scores
-            floor = name.replace("swd", "swd_floor") if name.startswith("swd") else f"{name}_real"
+            if names.is_companion(name):
+                continue
+            floor = names.of_reals(name)
             std = f"± {self.scores[f'{name}_std']:.4g}" if f"{name}_std" in self.scores else ""
             real = f"reals: {self.scores[floor]:.4g}" if floor in self.scores else ""
-            better = "higher" if name.startswith(HIGHER_IS_BETTER) else "lower"
+            better = "higher" if names.higher_is_better(name) else "lower"
             lines.append(f"{name:{width}} {value:11.6g}  {std or real:16} {better} is better")
         details = {name: value for name, value in self.protocol.items() if name != "notes"}
         for name, value in details.items():
@@ -152,7 +152,7 @@ def _applicable(wanted: set[str] | None, pair: Pair, features: str) -> set[str]:
         lapgan = isinstance(pair.first, Samples) and isinstance(pair.first.model, PyramidSampler)
         excluded = too_small | (set() if kind_of(features).classifies else {"is"})
         return {*LEAST_SIDES, *THROUGH_FEATURES, *["parzen"] * lapgan} - excluded
-    for name in wanted & too_small:
+    if name := min(wanted & too_small, default=None):
         raise InputError(
             f"{name} needs at least {LEAST_SIDES[name]} pixels a side, and these pictures are "
             f"{size}. Drop it from --metrics."

@@ -22,7 +22,7 @@ from octavegan.model import load
 from octavegan.ops import from_pixels
 from octavegan.pictures import flattened
 from octavegan.rng import derive_seed
-from octavegan.sampler import Sampler
+from octavegan.sampler import Pictures, Sampler
 
 BATCH_PIXELS = 2**19
 KEPT_BYTES = 2**30  # of samples, so that several metrics need not each draw them
@@ -165,17 +165,22 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
     return None
 
 
-def reals_for(model: Sampler, data: object, size: Size | None = None) -> Images:
-    """Prepared as the model's own training images were. Transparency is compared on white."""
-    uncropped = model.pictures.uncropped
+def prepared_like(pictures: Pictures, data: object) -> ImageSet:
+    """As a model's own training images were."""
     settings = DataSettings(
-        size=uncropped or model.size,
-        crop=model.size if uncropped else None,
-        channels=min(model.channels, 3),
+        size=pictures.uncropped or pictures.size,
+        crop=pictures.size if pictures.uncropped else None,
+        channels=pictures.channels,
         # STL-10 has other images for training with labels than without.
-        classes=bool(model.classes) and isinstance(data, str | os.PathLike),
+        classes=bool(pictures.classes) and isinstance(data, str | os.PathLike),
     )
-    dataset, (count, digest) = cache.prepare_any(data, settings), model.pictures.held_out or (0, "")
+    return cache.prepare_any(data, settings)
+
+
+def reals_for(model: Sampler, data: object, size: Size | None = None) -> Images:
+    """Transparency is compared on white."""
+    dataset = prepared_like(model.pictures.changed({"channels": min(model.channels, 3)}), data)
+    count, digest = model.pictures.held_out or (0, "")
     return Images(dataset, size, count if dataset.contents.digest.startswith(digest) else 0)
 
 

@@ -47,7 +47,7 @@ def fit(
     request: Request,
     setups: Setups,
     seeds: int,
-    score: Callable[[Path, int], object],
+    score: Callable[[Path, int, int | None], object],
     started: float,
 ) -> Scale:
     """Also tries the scoring, so that missing weights stop the experiment before it trains."""
@@ -58,7 +58,7 @@ def fit(
         began, tiny = time.monotonic(), config.changed({"train.images": 1})
         run = api.begin(tiny, dataset, Path(folder) / "trial", began)
         per_run = time.monotonic() - began
-        score(run.latest, FEW)
+        score(run.latest, FEW, request.reals)  # which also caches the features of those reals
         paces = {
             row.name: _pace(*setups[row.name], timed=bool(request.minutes) and not row.timed)
             for row in rows
@@ -66,7 +66,7 @@ def fit(
         if not request.minutes:
             published = max(paces[row.name].published for row in rows if row.length == 1)
             return Scale(images=_whole_steps(request.images or published, paces), count=count)
-        per_score, more = (_timed(score, run.latest, samples) for samples in (FEW, MORE))
+        per_score, more = (_timed(score, run.latest, samples, None) for samples in (FEW, MORE))
 
     left, runs = 60 * request.minutes - (time.monotonic() - started), len(rows) * seeds
     per_sample = max((more - per_score) / (MORE - FEW), 1e-4)

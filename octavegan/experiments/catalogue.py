@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from octavegan.config import flatten
 from octavegan.experiments.design import Claim, Experiment, Row
 
-FD, IS = "fid|fd_.*", "is(_.*)?(?<!_std)"
-
 
 def _method(**settings: object) -> dict[str, object]:
     return {f"method.{name}": value for name, value in flatten(settings).items()}
@@ -63,7 +61,7 @@ def _self_supervised(title: str, rows: list[Row], claims: list[Claim]) -> Experi
 
 
 def _on_both(text: str, better: str, worse: str) -> list[Claim]:
-    return [Claim(text, score, better, worse) for score in (FD, IS)]
+    return [Claim(text, score, better, worse) for score in ("fid", "is")]
 
 
 GRIDS = ("1x2", "2x2", "3x3", "4x4")
@@ -93,14 +91,14 @@ EXPERIMENTS = {
             Row("growing", "Growing", "pggan"),
             Row("fixed", "Full size throughout", "pggan", _method(growing=False), timed=True),
         ],
-        settings=PGGAN,
+        settings=PGGAN | {"train.mode": "graph"},  # or only the one long stage would be compiled
         small=SMALL_PGGAN,
         metrics=("swd",),
         snapshots=10,
         claims=[
             Claim("Growing ends better", "swd", "growing", "fixed"),
             Claim("It reaches a quality twice as soon", "speed_up_to_quality", "growing", 2.0),
-            Claim("It sees images twice as fast", "speed_up_in_images", "growing", 2.0),
+            Claim("It gets to full size twice as soon", "speed_up_in_images", "growing", 2.0),
         ],
     ),
     "lapgan-likelihood": Experiment(
@@ -109,12 +107,15 @@ EXPERIMENTS = {
             Row("gan", "GAN", "gan-dense"),
             Row("lapgan", "LAPGAN", "lapgan"),
             Row("cc-lapgan", "Class-conditional LAPGAN", "lapgan", {"data.classes": True}),
+            # Windows by level are handed true coarse images, which flatters any pyramid.
+            Row("untrained", "Untrained LAPGAN, as a control", "lapgan", length=0),
         ],
         small=_method(width_scale=0.25, batch=32),
         metrics=("parzen", "swd"),
         for_study=True,
         claims=[
-            Claim("LAPGAN is likelier, level by level", "parzen(_multiscale)?", "lapgan", "gan"),
+            Claim("LAPGAN is likelier, by levels", "parzen_multiscale", "lapgan", "gan", "parzen"),
+            Claim("It owes that to training", "parzen_multiscale", "lapgan", "untrained"),
             Claim("And under the same single window", "parzen", "lapgan", "gan"),
             Claim("Its samples are nearer to real ones", "swd", "lapgan", "gan"),
             Claim("Classes improve them", "swd", "cc-lapgan", "lapgan"),
@@ -140,6 +141,6 @@ EXPERIMENTS = {
     "selfsup-patches": _self_supervised(
         "How many patches",
         [Row(g, f"{g} patches", "ss-sscgan-overlap", {"method.tasks.grid": g}) for g in GRIDS],
-        [Claim(f"2x2 beats {grid}", FD, "2x2", grid) for grid in GRIDS if grid != "2x2"],
+        [Claim(f"2x2 beats {grid}", "fid", "2x2", grid) for grid in GRIDS if grid != "2x2"],
     ),
 }

@@ -21,7 +21,7 @@ class Row:
     preset: str
     settings: Changes = field(default_factory=dict)
     factors: Mapping[str, int] = field(default_factory=dict)  # multiply settings, whatever they are
-    length: int = 1  # times the others' images
+    length: int = 1  # times the others' images; 0 is a single step
     timed: bool = False  # it gets the first row's time instead of its images
 
 
@@ -29,9 +29,10 @@ class Claim(NamedTuple):
     """The row `better` beats the row, or the number, `worse`."""
 
     text: str
-    score: str  # a pattern; in each row, the last of its scores that matches counts
+    score: str
     better: str
     worse: str | float
+    worse_score: str | None = None  # if that row is judged by another
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,7 @@ class Request(Settings):
     count: Samples | None
     reals: Samples | None
     features: str | None
+    weights: str | None
     precision: str
     small: bool
     settings: dict[str, Any]

@@ -1,9 +1,8 @@
 """The runs' scores as means and spreads over seeds, and a verdict on each claim."""
 
 import json
-import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from scipy import stats
 
-from octavegan.evaluation.evaluate import HIGHER_IS_BETTER
+from octavegan.evaluation import names
 from octavegan.experiments import plots, tables
 from octavegan.experiments.budget import Scale
 from octavegan.experiments.design import Claim, Experiment, Request
@@ -50,19 +49,38 @@ def gathered(
         "torch": str(torch.__version__),
         "rows": rows,
         "claims": [judged for claim in design.claims if (judged := _judged(claim, rows))],
-        "notes": list(notes),
+        "notes": [*notes, *_mishaps(rows)],
     }
 
 
-def speed_ups(quick: Mapping[str, Any], slow: Mapping[str, Any]) -> dict[str, float]:
+def speed_ups(growing: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, float]:
     """A run has converged once its SWD stays as low as the worse of the two ends."""
-    goal = max(run["curve"][-1]["swd"] for run in (quick, slow))
+    if not (growing["last_stage_began"] and fixed["seconds"]):
+        return {}
+    ends = [run["curve"][-1]["swd"] for run in (growing, fixed)]
     soon, late = (
-        min(p["seconds"] for p in takewhile(lambda p: p["swd"] <= goal, reversed(run["curve"])))
-        for run in (quick, slow)
+        min(p["seconds"] for p in takewhile(lambda p: p["swd"] <= max(ends), run["curve"][::-1]))
+        for run in (growing, fixed)
     )
-    rates = [run["images"] / run["seconds"] for run in (quick, slow)]
-    return {"speed_up_to_quality": late / soon, "speed_up_in_images": rates[0] / rates[1]}
+    rates = [point["images"] / point["seconds"] for point in (growing["last_stage_began"], fixed)]
+    # A run that ends worse was not sooner to anything, however early it stopped improving.
+    to_quality = late / soon if ends[0] <= ends[1] else min(late / soon, 1)
+    return {"speed_up_to_quality": to_quality, "speed_up_in_images": rates[0] / rates[1]}
+
+
+def _mishaps(rows: Mapping[str, Any]) -> Iterator[str]:
+    for row in rows.values():
+        for run in row["runs"]:
+            if run.get("diverged"):
+                yield f"{row['label']}, seed {run['seed']}, diverged; its last sound model counts."
+            elif run.get("rolled_back"):
+                yield f"{row['label']}, seed {run['seed']}, went back and lowered its rate."
+    if len(set(map(_reals_of, rows.values()))) > 1:
+        yield "The rows did not all have the same images, so some claims are left out."
+
+
+def _reals_of(row: Mapping[str, Any]) -> str:
+    return row["runs"][0]["protocol"]["reals"]["digest"]
 
 
 def verdict(higher: Sequence[float], lower: Sequence[float] | float) -> tuple[str, float | None]:
@@ -83,15 +101,22 @@ def _values(runs: Sequence[Mapping[str, Any]], name: str) -> list[float]:
 
 
 def _judged(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
-    def side(row: str) -> tuple[str, list[float]]:
-        names = [n for n in rows.get(row, {}).get("mean", ()) if re.fullmatch(claim.score, n)]
-        return (names[-1], _values(rows[row]["runs"], names[-1])) if names else ("", [])
+    def side(row: str, score: str) -> tuple[str, list[float]]:
+        own = tables.columns({row: rows[row]} if row in rows else {})
+        name = next((name for name in own if names.without_network(name) == score), "")
+        return name, _values(rows[row]["runs"], name) if name else []
 
-    (name, better), against = side(claim.better), claim.worse
-    worse = side(against)[1] if isinstance(against, str) else [against]
+    (name, better), against = side(claim.better, claim.score), claim.worse
+    worse = (
+        side(against, claim.worse_score or claim.score)[1]
+        if isinstance(against, str)
+        else [against]
+    )
     if not (better and worse):
         return None
-    sign = 1 if name.startswith((*HIGHER_IS_BETTER, "speed_up")) else -1
+    if isinstance(against, str) and _reals_of(rows[against]) != _reals_of(rows[claim.better]):
+        return None
+    sign = 1 if names.higher_is_better(name) else -1
     higher, lower = ([sign * value for value in values] for values in (better, worse))
     word, p = verdict(higher, lower if isinstance(against, str) else lower[0])
     means = [statistics.fmean(values) for values in (better, worse)]
@@ -101,6 +126,6 @@ def _judged(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
 def write(folder: Path, design: Experiment, found: Mapping[str, Any]) -> None:
     write_text(folder / "results.json", json.dumps(found, indent=2))
     write_text(folder / "table.md", tables.markdown(design, found))
-    plots.scores(folder / "scores.png", found, tables.columns(found))
+    plots.scores(folder / "scores.png", found, tables.columns(found["rows"]))
     if design.snapshots:
         plots.convergence(folder / "convergence.png", found)

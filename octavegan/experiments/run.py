@@ -1,24 +1,22 @@
 """Trains and scores each row of an experiment, passing over what is already done."""
 
 import json
-import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from octavegan import api, outputs, ui
+from octavegan import api, ui
 from octavegan.config import parse_size
 from octavegan.data import cache
-from octavegan.errors import InputError, require_range, unknown
+from octavegan.errors import Divergence, InputError, require_range, unknown
 from octavegan.evaluation.evaluate import Report, evaluate
 from octavegan.evaluation.nearest import nearest
 from octavegan.experiments import budget, results
 from octavegan.experiments.catalogue import EXPERIMENTS
 from octavegan.experiments.design import Experiment, Request, Row, config_of
-from octavegan.exporting import export
-from octavegan.files import write_text
+from octavegan.files import AnyPath, write_text
 from octavegan.hardware import describe, pick_device
 from octavegan.metrics.features import KINDS
 from octavegan.model import load
@@ -26,6 +24,8 @@ from octavegan.pictures import table, write_sheet
 from octavegan.storage import FORMAT_VERSION, check_version, read_header
 from octavegan.training.folder import Run, is_vacant, locked
 from octavegan.training.log import read_lines, snapshots
+from octavegan.using import outputs
+from octavegan.using.exporting import export
 
 MAX_SEEDS, MOST_REFINEMENTS, MOST_SEARCHED = 100, 1000, 500
 OWN_SETTINGS = ("seed", "preset", "train.images", "train.minutes", "train.device")
@@ -35,7 +35,7 @@ def experiment(
     name: str,
     data: api.Data,
     *,
-    out: api.AnyPath,
+    out: AnyPath,
     minutes: float | None = None,
     images: int | None = None,
     seeds: Iterable[int] = (0,),
@@ -43,7 +43,7 @@ def experiment(
     count: int | None = None,
     reals: int | None = None,
     features: str | None = None,
-    weights: api.AnyPath | None = None,
+    weights: AnyPath | None = None,
     precision: str = "fp32",
     full: bool = False,
     device: str = "auto",
@@ -68,6 +68,7 @@ def experiment(
             "count": count,
             "reals": reals,
             "features": features,
+            "weights": str(Path(weights).expanduser().resolve()) if weights else None,
             "precision": precision,
             "small": shortened and not full and pick_device(device).type != "cuda",
             "settings": json.loads(json.dumps(dict(settings or {}))),
@@ -75,12 +76,12 @@ def experiment(
     )
     if minutes and images:
         raise InputError("Both --images and --minutes are given. Keep one of them.")
-    for own in set(OWN_SETTINGS) & request.settings.keys():
+    if own := min(set(OWN_SETTINGS) & request.settings.keys(), default=None):
         raise InputError(f"The experiment decides {own}. Use its flags instead of --set.")
     folder = Path(out).expanduser()
     if not ((folder / "experiment.json").exists() or is_vacant(folder)):
         raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
-    lab = _Lab(EXPERIMENTS[name], request, data, folder, weights, device)
+    lab = _Lab(EXPERIMENTS[name], request, data, folder, device)
     with locked(folder):
         return lab.run(seeds, started)
 
@@ -91,7 +92,6 @@ class _Lab:
     request: Request
     data: api.Data
     folder: Path
-    weights: api.AnyPath | None
     device: str
 
     def __post_init__(self) -> None:
@@ -140,7 +140,7 @@ class _Lab:
             write_text(path, json.dumps(stored, indent=2))
         stored = json.loads(path.read_text("utf-8"))
         check_version(path, stored.get("format_version"))
-        for name in (name for name, value in wanted.items() if stored[name] != value):
+        if name := next((name for name, value in wanted.items() if stored[name] != value), None):
             was = "other images" if name == "data" else f"{name} = {stored[name]}"
             raise InputError(
                 f"{self.folder} holds an experiment that was begun with {was}. "
@@ -156,28 +156,23 @@ class _Lab:
     def _measured(
         self, row: Row, seed: int, scale: budget.Scale, done: results.Outcomes
     ) -> dict[str, Any]:
-        config, dataset = self.setups[row.name]
-        name = f"{row.name}-seed{seed}"
-        run, length = Run(self.folder / "runs" / name), {"train.images": row.length * scale.images}
-        if row.timed:
-            length = {"train.minutes": done[self.rows[0].name, seed]["seconds"] / 60}
-        if run.config.exists():
-            api.resume(run, device=self.device, data=dataset.settings.source)
-        else:
-            api.begin(config.changed({"seed": seed, **length}), dataset, run, time.monotonic())
+        run = Run(self.folder / "runs" / f"{row.name}-seed{seed}")
+        first = done[self.rows[0].name, seed] if row.timed else None
+        outcome: dict[str, Any] = {"row": row.name, "seed": seed} | self._trained(
+            row, seed, run, scale, first
+        )
+
+        def scored(model: Path) -> Report:
+            return self._score(model, scale.count, self.request.reals)
 
         # The last model, since choosing among checkpoints would favour the noisier rows.
-        report, last = self._score(run.latest, scale.count), read_lines(run)[-1]
-        outcome = {"row": row.name, "seed": seed, "images": last["images"]}
-        outcome |= {"seconds": last["seconds"], "device": describe(pick_device(self.device))}
-        outcome |= {"scores": report.scores, "protocol": report.protocol}
+        outcome |= scored(run.latest)
         if self.design.snapshots:
-            outcome["curve"] = [
-                read_header(path, "model")["point"]
-                | (report if count == last["images"] else self._score(path, scale.count)).scores
-                for count, path in snapshots(run)
-            ]
-        model = load(run.latest, self.device)
+            earlier = [path for images, path in snapshots(run) if images < outcome["images"]]
+            curve = [read_header(path, "model")["point"] | scored(path).scores for path in earlier]
+            end = {key: outcome[key] for key in ("images", "seconds")} | outcome["scores"]
+            outcome["curve"] = [*curve, end]
+        model, name = load(run.latest, self.device), run.path.name
         outputs.write_samples(model, range(64), self.folder / "samples" / f"{name}.png")
         if self.design.for_study:
             searched = min(scale.count, MOST_SEARCHED)
@@ -188,16 +183,46 @@ class _Lab:
         write_text(run.path / "scores.json", json.dumps(outcome, indent=2))
         return outcome
 
-    def _score(self, model: Path, count: int) -> Report:
+    def _trained(
+        self, row: Row, seed: int, run: Run, scale: budget.Scale, first: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        (config, dataset), device = self.setups[row.name], describe(pick_device(self.device))
+        if first and first["device"] != device:
+            raise InputError(f"This row is timed against a run on {first['device']}. Go on there.")
+        length = {"train.images": max(row.length * scale.images, 1)}
+        length = {"train.minutes": first["seconds"] / 60} if first else length
+        diverged = False
+        try:
+            if run.config.exists():
+                api.resume(run, device=self.device, data=dataset.settings.source)
+            else:
+                api.begin(config.changed({"seed": seed, **length}), dataset, run, time.monotonic())
+        except Divergence as error:  # a result like any other, in an ablation
+            ui.say(str(error))
+            diverged = True
+        lines = read_lines(run) or [{"images": 0, "seconds": 0.0, "stage": ""}]
+        growing = [line for line in lines if line["stage"] != lines[-1]["stage"]]
+        return {
+            "images": lines[-1]["images"],
+            "seconds": lines[-1]["seconds"],
+            "last_stage_began": {key: growing[-1][key] for key in ("images", "seconds")}
+            if growing
+            else None,
+            "device": device,
+            "diverged": diverged,
+            "rolled_back": any("retries" in line for line in lines),
+        }
+
+    def _score(self, model: Path, count: int, reals: int | None) -> Report:
         kind = KINDS.get(self.request.features or "")
         return evaluate(
             model,
             self.data,
             metrics=[m for m in self.design.metrics if m != "is" or not kind or kind.classifies],
             count=count,
-            reals=count if count <= budget.MORE else self.request.reals,
+            reals=reals,
             features=self.request.features,
-            weights=self.weights and os.fspath(self.weights),
+            weights=self.request.weights,
             precision=self.request.precision,
             parzen_samples=min(count, MOST_REFINEMENTS),
             device=self.device,

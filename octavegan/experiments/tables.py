@@ -1,57 +1,79 @@
 """An experiment's results as Markdown."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from octavegan.evaluation import names
 from octavegan.experiments.design import Experiment
 
+METHOD = (
+    "A verdict needs two seeds or more, and p < 0.05 in a one-sided t-test in its direction. "
+    "Each row's last model is scored, and the half-life of its average is capped by "
+    "method.ema_ramp."
+)
 
-def columns(found: Mapping[str, Any]) -> list[str]:
+
+def columns(rows: Mapping[str, Any]) -> list[str]:
     """The scores of the models themselves."""
-    names = dict.fromkeys(name for row in found["rows"].values() for name in row["mean"])
-    return [n for n in names if not (n.endswith(("_std", "_real")) or n.startswith("swd_floor"))]
+    found = dict.fromkeys(name for row in rows.values() for name in row["mean"])
+    return [name for name in found if not names.is_companion(name)]
 
 
 def markdown(design: Experiment, found: Mapping[str, Any]) -> str:
-    rows, names = list(found["rows"].values()), columns(found)
-    runs = [run for row in rows for run in row["runs"]]
-    protocol, seeds = runs[0]["protocol"], sorted({run["seed"] for run in runs})
-    scores = [
-        [row["label"], _mean(row, "images", ","), _mean(row, "seconds", "")]
-        + [_spread(row["mean"].get(name), row["std"].get(name)) for name in names]
-        for row in rows
-    ]
-    of_reals = [
-        n.replace("swd", "swd_floor") if n.startswith("swd") else f"{n}_real" for n in names
-    ]
-    if any(floors := [_spread(rows[0]["mean"].get(name), None) for name in of_reals]):
-        scores.append(["Real images", "", "", *floors])
+    rows = found["rows"]
+    runs = [run for row in rows.values() for run in row["runs"]]
+    seeds = sorted({run["seed"] for run in runs})
     claims = [
         [c["claim"], c["score"], " against ".join(map(_number, c["means"])), c["verdict"]]
         for c in found["claims"]
     ]
-    changes = found["small_settings"] | found["request"]["settings"]
-    features = protocol.get("features", {}).get("network")
     parts = [
         f"# {design.title}",
-        _table(["Row", "Images", "Seconds", *names], scores),
-        f"Mean ± standard deviation over the seeds {', '.join(map(str, seeds))}. "
-        f"{protocol['samples']['count']:,} samples against {protocol['reals']['count']:,} reals, "
-        f"{'x'.join(map(str, protocol['size']))} pixels"
-        f"{f', through {features}' if features else ''}. "
-        f"Trained on {' and '.join(sorted({run['device'] for run in runs}))}.",
-        _table(["Claim", "Score", "Means", "Verdict"], claims) if claims else "",
-        "A verdict needs two seeds or more, and p < 0.05 in a one-sided t-test over them.",
-        "Changed from the paper:" * bool(changes),
-        "\n".join(f"    {name} = {value!r}" for name, value in changes.items()),
+        _scores(rows),
+        f"Mean ± standard deviation over the seeds {', '.join(map(str, seeds))}, at "
+        f"{'x'.join(map(str, runs[0]['protocol']['size']))} pixels, trained on "
+        f"{' and '.join(sorted({run['device'] for run in runs}))}.",
+        _table(["Claim", "Score", "Means", "Verdict"], claims),
+        METHOD,
         *found["notes"],
+        "Scoring:",
+        _verbatim(_protocols(runs)),
     ]
+    if changes := found["small_settings"] | found["request"]["settings"]:
+        parts += ["Changed from the paper:", _verbatim(changes)]
     if design.for_study:
-        models = [f"models/{name}-seed{seeds[0]}.safetensors" for name in found["rows"]]
+        trained = [row.name for row in design.rows if row.length and row.name in rows]
+        models = " ".join(f"models/{name}-seed{seeds[0]}.safetensors" for name in trained)
         parts += ["For the human study, in this folder:"]
-        parts += [f"    octavegan study serve {shlex.join(models)} --real DATA --out study"]
-    return "\n\n".join(filter(None, parts)) + "\n"
+        parts += [f"    octavegan study serve {models} --real DATA --out study"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _scores(rows: Mapping[str, Any]) -> str:
+    shown, first = columns(rows), next(iter(rows.values()))
+    lines = [
+        [row["label"], _mean(row, "images", ","), _mean(row, "seconds", "")]
+        + [_spread(row["mean"].get(name), row["std"].get(name)) for name in shown]
+        for row in rows.values()
+    ]
+    if any(floors := [_spread(first["mean"].get(names.of_reals(name)), None) for name in shown]):
+        lines.append(["Real images", "", "", *floors])
+    return _table(["Row", "Images", "Seconds", *shown], lines)
+
+
+def _protocols(runs: Sequence[Mapping[str, Any]]) -> dict[str, object]:
+    """What all runs share. `results.json` has the rest, such as each Parzen window's width."""
+    return {
+        f"{metric}.{name}": value
+        for run in runs
+        for metric in ("swd", "msssim", "features", "parzen")
+        for name, value in run["protocol"].get(metric, {}).items()
+        if not isinstance(value, list)
+    }
+
+
+def _verbatim(values: Mapping[str, object]) -> str:
+    return "\n".join(f"    {name} = {value!r}" for name, value in values.items())
 
 
 def _mean(row: Mapping[str, Any], key: str, style: str) -> str:

@@ -135,7 +135,7 @@ class Progressive(Method):
         """A level's fade and its stable spell share one stage, and so one compilation."""
         level, last = players.level, len(players.generator.blocks) - 1
         fade = self.phase_images if players.fades and level >= setup.grown else 0
-        begins = max(2 * level - 1, 0) * self.phase_images * self.growing
+        begins = max(2 * level - 1, 0) * self.phase_images if self.growing else 0
         length = fade + self.phase_images
         if level == last:
             length = max(length, self.total_images - begins)

@@ -58,7 +58,8 @@ class Growing(nn.Module):
 
     def parameters_at(self, level: int, fades: bool = True) -> list[Tensor]:
         """Those that a pass at `level` uses."""
-        used = [*self.blocks[: level + 1], *self.rgb[max(level - fades, 0) : level + 1]]
+        lowest = level - 1 if fades and level else level
+        used = [*self.blocks[: level + 1], *self.rgb[lowest : level + 1]]
         return [parameter for module in used for parameter in module.parameters()]
 
 
@@ -150,7 +151,7 @@ class DiscriminatorEnd(nn.Module):
         self.dense = Dense(width * math.prod(start), features, bias=not parts.layer_norm)
         self.conv_norm, self.dense_norm = _norm(width, parts), _norm(features, parts)
         self.closeness = MinibatchDiscrimination(features) if compares else None
-        self.out = Dense(features + KERNELS * compares, outputs, gain=1)
+        self.out = Dense(features + (KERNELS if compares else 0), outputs, gain=1)
         self.gained_channels = (width + spreads) + width
 
     def forward(

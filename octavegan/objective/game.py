@@ -96,29 +96,35 @@ class Game:
         if self.generator_batch:
             d_rows, g_rows = slice(batch, 2 * batch), slice(2 * batch, None)
         at_once = both and self.simultaneous
+        yield self._critics_update(inputs, real_rows, d_rows, at_once)
+        if both and not at_once:
+            yield self._generators_update(inputs, g_rows)
 
+    def _critics_update(
+        self, inputs: Inputs, real_rows: slice, fake_rows: slice, with_generator: bool
+    ) -> Update:
         source = _narrowed(inputs, real_rows, "d")
         reals = _Shown(self.players.reals(source), source.labels)
-        with torch.set_grad_enabled(at_once):
-            fakes = self._generate(_narrowed(inputs, d_rows, "d"))
+        with torch.set_grad_enabled(with_generator):
+            fakes = self._generate(_narrowed(inputs, fake_rows, "d"))
         shown = [reals, *self._posed(reals, inputs), fakes]
-        verdicts = self._judge(shown + (self._posed(fakes, inputs) if at_once else []), source)
+        posed_fakes = self._posed(fakes, inputs) if with_generator else []
+        verdicts = self._judge(shown + posed_fakes, source)
         of_reals, of_fakes = verdicts[: len(shown) - 1], verdicts[len(shown) - 1 :]
         d_loss, stats = self._critic_loss(of_reals, of_fakes[0], inputs)
         if self.loss.kind == "wgan-gp":
             stats["penalty"] = self._penalty(reals, fakes, source, inputs.draws["mix"])
             d_loss = d_loss + self.loss.penalty_weight * stats["penalty"]
-        if at_once:
-            g_loss, g_stats = self._generator_loss(of_fakes, inputs)
-            yield Update({"d": d_loss, "g": g_loss}, stats | g_stats)
-            return
-        yield Update({"d": d_loss}, stats)
-        if both:
-            source = _narrowed(inputs, g_rows, "g")
-            fakes = self._generate(source)
-            of_fakes = self._judge([fakes, *self._posed(fakes, inputs)], source)
-            g_loss, g_stats = self._generator_loss(of_fakes, inputs)
-            yield Update({"g": g_loss}, g_stats)
+        if not with_generator:
+            return Update({"d": d_loss}, stats)
+        g_loss, g_stats = self._generator_loss(of_fakes, inputs)
+        return Update({"d": d_loss, "g": g_loss}, stats | g_stats)
+
+    def _generators_update(self, inputs: Inputs, rows: slice) -> Update:
+        fakes = self._generate(source := _narrowed(inputs, rows, "g"))
+        of_fakes = self._judge([fakes, *self._posed(fakes, inputs)], source)
+        loss, stats = self._generator_loss(of_fakes, inputs)
+        return Update({"g": loss}, stats)
 
     def _generate(self, source: Inputs) -> _Shown:
         return _Shown(self.players.generate(source), source.labels)

@@ -64,6 +64,7 @@ class Chores:
             "images_per_second": round(self.meter.images_per_second, 2),
             **step.stage.knobs(position.progress(self.stages), position.steps),
             **stats,
+            **({"retries": position.retries} if position.retries else {}),
         }
         if self.log:
             self.log.scalars(position.images, values, {"stage": step.stage.name, "mode": mode})

@@ -3,7 +3,7 @@
 import math
 import time
 
-from octavegan.team import Team
+from octavegan.distributed.team import Team
 from octavegan.training.position import Position
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from octavegan.data.view import View
+from octavegan.distributed.team import Team
 from octavegan.plan import Plan
-from octavegan.team import Team
 from octavegan.training.background import Compiler
 from octavegan.training.folder import Run
 from octavegan.training.report import Report

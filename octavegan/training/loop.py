@@ -53,7 +53,7 @@ class _Trainer:
         while True:
             try:
                 self._run_stage(optimizers)
-            except recovery.Diverged:
+            except recovery.NotFinite:
                 optimizers, notice = recovery.roll_back(self.job, self.position)
                 self.clock.set()
                 self.chores.rolled_back(notice)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -50,19 +51,23 @@ class Program:
 
         def run(inputs: Inputs) -> Iterator[Gradients]:
             values = dict(enumerate(weights + flat(inputs)))
-            for piece, ports in zip(self.pieces, self.ports, strict=True):
-                with torch.no_grad():
-                    made = piece(*(values[number] for number in ports.takes))
-                values.update(zip(ports.gives, made, strict=True))
-                yield Gradients(
-                    {
-                        group: {place: values[number] for place, number in pairs}
-                        for group, pairs in ports.gradients.items()
-                    },
-                    {name: values[number] for name, number in ports.stats.items()},
-                )
+            return map(partial(self._run_piece, values), range(len(self.pieces)))
 
         return run
+
+    @torch.no_grad()
+    def _run_piece(self, values: dict[int, Tensor], index: int) -> Gradients:
+        ports = self.ports[index]
+        made = self.pieces[index](*(values[number] for number in ports.takes))
+        values.update(zip(ports.gives, made, strict=True))
+        by_group = {
+            group: {place: values[number] for place, number in pairs}
+            for group, pairs in ports.gradients.items()
+        }
+        stats = {name: values[number] for name, number in ports.stats.items()}
+        for spent in values.keys() - chain(*(later.takes for later in self.ports[index + 1 :])):
+            del values[spent]
+        return Gradients(by_group, stats)
 
     def save(self, path: Path) -> None:
         """`path` is written last, so it vouches for the files beside it."""

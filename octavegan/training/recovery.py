@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from octavegan.errors import TrainingError
+from octavegan.errors import Divergence
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.job import Job
 from octavegan.training.position import Position
@@ -14,13 +14,13 @@ from octavegan.training.position import Position
 MAX_RETRIES = 3
 
 
-class Diverged(Exception):
+class NotFinite(Exception):
     """Raised before anything that is not finite reaches a file."""
 
 
 def require_finite(values: Iterable[float]) -> None:
     if not all(map(math.isfinite, values)):
-        raise Diverged
+        raise NotFinite
 
 
 @torch.no_grad()
@@ -31,14 +31,14 @@ def require_sound(job: Job, optimizers: Mapping[str, Tensor]) -> None:
     tensors = [*plan.nets.state_dict().values(), *optimizers.values(), sampler(noise, labels)]
     sound = torch.stack([tensor.isfinite().all() for tensor in tensors]).all().item()
     if job.team.largest(not sound)[0]:
-        raise Diverged
+        raise NotFinite
 
 
 def roll_back(job: Job, position: Position) -> tuple[dict[str, Tensor], str]:
     """Restores the plan, the position and its clock. Gives the optimisers' state and a notice."""
     failure = f"Values were no longer finite after {position.images:,} images"
     if position.retries >= MAX_RETRIES:
-        raise TrainingError(
+        raise Divergence(
             f"Training diverged. {failure}, in spite of {position.retries} retries. The last good "
             f"model is {job.run.model}. Train again with a much lower method.lr, or with "
             "--set train.precision=fp32."

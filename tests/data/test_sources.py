@@ -13,7 +13,7 @@ from PIL import Image
 import octavegan
 from octavegan import InputError
 from octavegan.data import build
-from octavegan.outputs import write_images
+from octavegan.using.outputs import write_images
 from tests.helpers import noise_images, train_tiny
 
 

@@ -53,3 +53,17 @@ def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(photos):
     assert on_cpu.mean((0, 1, 2)) == pytest.approx((220, 110, 40), abs=40)
     octavegan.resume(run, images=64, device="cpu")
     assert read_log(run)[-1]["images"] == 16_064
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+def test_two_gpus_learn_on_graphs_that_are_cut_for_nccl(photos):
+    settings = {"method.max_width": 32}
+    run = train_tiny(photos, settings, device="cuda", gpus=2, images=16_000, batch=16, classes=True)
+    assert {line["mode"] for line in read_log(run)} == {"CUDA graph"}
+    warm = octavegan.load(run).sample(range(16), class_name="warm")
+    assert warm.mean((0, 1, 2)) == pytest.approx((220, 110, 40), abs=40)
+
+
+def test_a_captured_step_accumulates_pieces(photos):
+    run = train_tiny(photos, device="cuda", preset="octave-scratch", batch=8, micro_batch=2)
+    assert {line["mode"] for line in read_log(run)} == {"CUDA graph"}

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import octavegan
 from octavegan.nets import octave, progressive, resnet
@@ -99,3 +101,32 @@ def test_octave_keeps_no_pass_from_one_update_to_the_next_when_split():
     step.plan.nets["g"].register_forward_hook(lambda _, __, out: graphs.append(out.requires_grad))
     take_steps(step, 1)
     assert graphs == [False, False, True, True]
+
+
+class LiveBytes(TorchDispatchMode):
+    """The most memory that the tensors made inside held at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = {}, 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not (func.is_view or func._schema.is_mutable):
+            storage = result.untyped_storage()
+            self.live[StorageWeakRef(storage)] = storage.nbytes()
+            self.live = {key: size for key, size in self.live.items() if not key.expired()}
+            self.peak = max(self.peak, sum(self.live.values()))
+        return result
+
+
+@pytest.mark.parametrize("preset", ["pggan-cifar10", "octave-scratch"])
+def test_smaller_pieces_take_less_memory(preset):
+    peaks = []
+    for micro_batch in (8, 2):
+        step = step_of(tiny_plan(preset, 32)[1], micro_batch=micro_batch)
+        step(0.0, 1, 0)  # the pool's buffers are made once
+        with LiveBytes() as meter:
+            step(0.0, 2, 0)
+        peaks.append(meter.peak)
+    assert peaks[1] < 0.6 * peaks[0]

@@ -1,6 +1,7 @@
 """Several processes on the CPU, on loopback."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,9 @@ import torch
 from torch.utils._pytree import tree_map
 
 import octavegan
-from octavegan import InputError, Run, launch
+from octavegan import InputError, Run
+from octavegan.distributed import launch
+from octavegan.distributed.team import Team
 from tests.helpers import TINY_FLAGS, read_log, state_of, take_steps, train_tiny
 from tests.training.test_pieces import CASES, exact_step, without_batch_statistics
 
@@ -22,7 +25,7 @@ ENDLESS = ["--device=cpu", "--size=4", "--images=100000000", "--set=checkpoint.s
 
 
 def member(rank, arguments, **options):
-    place = {launch.RENDEZVOUS: Path("store").resolve().as_uri(), "GLOO_SOCKET_IFNAME": "lo"}
+    place = {launch.RENDEZVOUS: str(Path("the store").resolve()), "GLOO_SOCKET_IFNAME": "lo"}
     place |= {"RANK": str(rank), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
     return subprocess.Popen([sys.executable, *arguments], env=os.environ | place, **options)
 
@@ -95,7 +98,9 @@ def test_impossible_teams_are_refused(photos, monkeypatch):
 def started(rank):
     arguments = ["train", "photos", "--out=run", *ENDLESS, *TINY_FLAGS]
     quick = "launch.SILENCE /= 5; launch.GRACE_SECONDS = 2"
-    code = f"from octavegan import cli, launch; {quick}; cli.main()"
+    code = (
+        f"from octavegan import cli; from octavegan.distributed import launch; {quick}; cli.main()"
+    )
     return member(rank, ["-c", code, *arguments], stderr=subprocess.PIPE, text=True)
 
 
@@ -124,3 +129,14 @@ def test_when_one_rank_ends_so_does_the_other_and_the_run_resumes(
     assert (processes[1 - victim].returncode, message in said) == (status, True), said
     assert "Traceback" not in said
     assert read_log(octavegan.resume(run, images=16))[-1]["images"] > 16
+
+
+def test_a_helper_that_cannot_start_ends_the_run(photos, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    with pytest.raises(octavegan.TrainingError, match="failed to start"):
+        train_tiny(photos, gpus=2)
+
+
+def test_a_value_that_one_process_lacks_is_the_mean_of_the_rest(monkeypatch):
+    monkeypatch.setattr(Team, "gathered", lambda team, own: [own, {"loss": 3.0}])
+    assert Team(size=2).means({"loss": 1.0, "penalty": 5.0}) == {"loss": 2, "penalty": 5}

@@ -1,90 +1,29 @@
 """The picture files that the commands write."""
 
-import math
-import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from octavegan import ui, views, walks
+from octavegan import ui
 from octavegan.config import Size
-from octavegan.data import cache
-from octavegan.data.imageset import DataSettings, ImageSet
-from octavegan.data.view import View
+from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 from octavegan.latent import FILE_NAME, Latent, Seed, listed
-from octavegan.pictures import GAP, table, table_cell, tiled, to_image, write_pngs, write_sheet
-from octavegan.projection import Projection, project
-from octavegan.sampler import MAX_SEED, Pictures, Sampler
-
-AnyPath = str | os.PathLike[str]
+from octavegan.pictures import table, table_cell, tiled, write_pngs, write_sheet
+from octavegan.sampler import Sampler
+from octavegan.using import grids, views, walks
+from octavegan.using.projection import Projection, project
 
 GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 FILMS = (".mp4", ".gif")
 FILM_FRAMES, STRIP_FRAMES = 40, 8  # from one seed to the next
 MAX_GRID_PIXELS = 250_000_000
-MAX_SEEDS = 10_000_000
-
-
-def parse_seeds(text: str) -> list[int]:
-    """Reads "7", "0-99" or "1,2,10-12". Ranges include both ends."""
-    seeds: list[int] = []
-    for part in filter(str.strip, text.split(",")):
-        match = re.fullmatch(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10}))?\s*", part)
-        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
-        if not first <= last <= MAX_SEED:
-            raise InputError(
-                f"Cannot read {part!r} as seeds. Write 7, 0-99 or 1,2,10-12, up to {MAX_SEED}."
-            )
-        if len(seeds) + last - first >= MAX_SEEDS:
-            raise InputError(f"That is over {MAX_SEEDS:,} seeds. Ask for fewer at a time.")
-        seeds += range(first, last + 1)
-    if not seeds:
-        raise InputError("No seeds are given. Write 7, 0-99 or 1,2,10-12.")
-    return seeds
-
-
-def grid(
-    pictures: np.ndarray | Mapping[str, np.ndarray],
-    *,
-    columns: int | None = None,
-    beside: object = None,
-) -> Image.Image:
-    """Samples, or the columns of `levels`, as one image, which a notebook displays.
-
-    `beside` is any data, and gives a row of real images above.
-    """
-    if isinstance(pictures, Mapping):
-        return to_image(table(pictures))
-    if not (isinstance(pictures, np.ndarray) and pictures.ndim == 4 and len(pictures)):
-        raise InputError("Give pictures as `sample` does: a uint8 array [N, H, W, C].")
-    _, height, width, channels = pictures.shape
-    wanted = Pictures(size=Size(width, height), channels=channels)
-    reals = None if beside is None else _reals(wanted, beside).view()
-    return to_image(_sheet(pictures, columns, reals))
-
-
-def _reals(wanted: Pictures, data: object, labelled: bool = False) -> ImageSet:
-    crop = wanted.size if wanted.uncropped else None
-    settings = DataSettings(
-        size=wanted.uncropped or wanted.size, crop=crop, channels=wanted.channels
-    )
-    return cache.prepare_any(data, settings.changed({"classes": labelled}))
-
-
-def _sheet(pictures: np.ndarray, columns: int | None, reals: View | None) -> np.ndarray:
-    columns = columns or math.ceil(math.sqrt(len(pictures)))
-    sheet = tiled(pictures, columns)
-    if reals is None:
-        return sheet
-    row = tiled(reals[reals.spread(columns)], columns)
-    return np.concatenate([row, np.full_like(row[:1].repeat(4 * GAP, 0), 255), sheet])
 
 
 def write_samples(
@@ -102,8 +41,8 @@ def write_samples(
     draw = partial(model.sample, class_name=class_name, batch=batch, truncation=truncation)
     if format := GRID_FORMATS.get(out.suffix.lower()):
         _require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
-        reals = None if beside is None else _of_class(model, beside, class_name)
-        write_sheet(out, _sheet(draw(seeds), None, reals), format)
+        reals = grids.reals_like(model.pictures, beside, class_name)
+        write_sheet(out, grids.sheet(draw(seeds), None, reals), format)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
         raise InputError(
@@ -123,12 +62,6 @@ def write_samples(
                 yield out / f"{name}.png", picture
 
     _write_files(out, named(), len(distinct))
-
-
-def _of_class(model: Sampler, data: object, class_name: str | None) -> View:
-    dataset = _reals(model.pictures, data, labelled=bool(class_name))
-    rows = [row for row, name in enumerate(dataset.contents.classes) if name == class_name]
-    return dataset.view(np.array(rows) if class_name and rows else None)
 
 
 def write_projection(
@@ -212,7 +145,7 @@ def write_walk(
 
 
 def _write_film(out: Path, pictures: Iterator[np.ndarray], length: int, size: Size) -> None:
-    from octavegan import movies  # only films need the video library
+    from octavegan.using import movies  # only films need the video library
 
     is_gif = out.suffix.lower() == ".gif"
     if is_gif:  # which is put together in memory

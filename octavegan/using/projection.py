@@ -97,7 +97,8 @@ class _Search:
                 (gradient,) = torch.autograd.grad((errors + 1e-8).log().sum(), noise)
             best = torch.where((errors < least)[:, None], noise.detach(), best)
             least = errors.detach().clamp(max=least)
-            gradient[:, split:] *= not rough
+            if rough:
+                gradient[:, split:] = 0
             # Up from zero and down again, so that it first explores the valley that it is in.
             rate = LEARNING_RATE * math.sin(math.pi * ((step + 1) / (steps + 1)) ** 0.5) ** 2
             with torch.no_grad():

@@ -2,12 +2,12 @@
 
 import atexit
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -17,8 +17,8 @@ import torch
 import torch.distributed as dist
 
 from octavegan import ui
-from octavegan.errors import InputError, require_range
-from octavegan.team import ALONE, LOST, Connected, Team, reporting_loss
+from octavegan.distributed.team import ALONE, LOST, Connected, Team, reporting_loss
+from octavegan.errors import InputError, TrainingError, require_range
 
 MAX_PROCESSES = 64
 MEETING = timedelta(minutes=5)
@@ -34,8 +34,10 @@ def joined(gpus: int | None, device: str | None) -> Iterator[Team]:
     size = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     if gpus is not None:
         require_range("--gpus", gpus, 1, MAX_PROCESSES)
-        if size > 1:
-            raise InputError("torchrun has already started the processes. Drop --gpus.")
+        if size > 1 or (gpus > 1 and dist.is_initialized()):
+            raise InputError("The processes have already been started. Drop --gpus.")
+        if gpus > 1 and sys.platform == "win32":
+            raise InputError("PyTorch cannot join GPUs on Windows. Drop --gpus, or use WSL.")
         _require_gpus(gpus * (device != "cpu"))
     elif size > 1 and device != "cpu" and torch.cuda.is_available():
         _require_gpus(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
@@ -43,20 +45,26 @@ def joined(gpus: int | None, device: str | None) -> Iterator[Team]:
         yield ALONE
         return
     with ExitStack() as stack:
-        if gpus:
-            stack.enter_context(_helpers(gpus, device or "auto"))
-            stack.callback(_leave)
+        helpers = stack.enter_context(_helpers(gpus, device or "auto")) if gpus else []
         if not dist.is_initialized():
-            with reporting_loss():
-                dist.init_process_group(
-                    "gloo",
-                    os.environ.get(RENDEZVOUS),
-                    MEETING,
-                    int(os.environ["WORLD_SIZE"]),
-                    int(os.environ["RANK"]),
-                )
-            atexit.register(_leave)  # torchrun's store allows a script no second meeting
+            _meet(helpers)
+            # torchrun's store allows a script no second meeting, so that group stays.
+            (stack.callback if gpus else atexit.register)(_leave)
         yield stack.enter_context(_connected(device != "cpu" and torch.cuda.is_available()))
+
+
+def _meet(helpers: Sequence[subprocess.Popen[bytes]]) -> None:
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = dist.FileStore(os.environ[RENDEZVOUS], size) if RENDEZVOUS in os.environ else None
+    # PyTorch's own wait would notice neither Ctrl-C nor a helper that fails to start.
+    arrived = store.add("arrived", 1) if store else size
+    while store and helpers and arrived < size:
+        if any(helper.poll() is not None for helper in helpers):
+            raise TrainingError("A helper process failed to start. Its message is above.")
+        time.sleep(0.05)
+        arrived = store.add("arrived", 0)
+    with reporting_loss():
+        dist.init_process_group("gloo", None, MEETING, size, rank, store)
 
 
 def _leave() -> None:
@@ -73,12 +81,12 @@ def _require_gpus(count: int) -> None:
 
 
 @contextmanager
-def _helpers(size: int, device: str) -> Iterator[None]:
+def _helpers(size: int, device: str) -> Iterator[list[subprocess.Popen[bytes]]]:
     """They meet through a private file and talk on loopback, so no port is open to the network."""
-    threads, loopback = torch.get_num_threads(), socket.if_nameindex()[0][1]
+    threads, loopback = torch.get_num_threads(), "lo0" if sys.platform == "darwin" else "lo"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ExitStack() as stack:
         shared = {
-            RENDEZVOUS: Path(folder, "store").as_uri(),
+            RENDEZVOUS: str(Path(folder, "store")),
             "WORLD_SIZE": str(size),
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
@@ -87,9 +95,10 @@ def _helpers(size: int, device: str) -> Iterator[None]:
         stack.enter_context(_environment(shared | {"RANK": "0", "LOCAL_RANK": "0"}))
         stack.callback(torch.set_num_threads, threads)
         torch.set_num_threads(int(shared["OMP_NUM_THREADS"]))
+        helpers = []
         for rank in map(str, range(1, size)):
             helper = subprocess.Popen(
-                [sys.executable, "-m", "octavegan.follower", device],
+                [sys.executable, "-P", "-m", "octavegan.follower", device],
                 env=os.environ
                 | {"RANK": rank, "LOCAL_RANK": rank, "PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.DEVNULL,
@@ -97,7 +106,8 @@ def _helpers(size: int, device: str) -> Iterator[None]:
             )
             stack.callback(helper.wait)
             stack.callback(helper.kill)  # it writes nothing, so nothing is lost
-        yield
+            helpers.append(helper)
+        yield helpers
 
 
 @contextmanager
@@ -123,6 +133,8 @@ def _connected(cuda: bool) -> Iterator[Team]:
     beating = threading.Thread(target=_beat, args=(pulse, team, left), daemon=True)
     beating.start()
     try:
+        if cuda:  # NCCL takes its memory on first use, and later there may be none
+            team.add_up(torch.zeros(1, device="cuda"))
         yield team
         team.largest(0)  # nobody leaves while the leader is still writing
     finally:

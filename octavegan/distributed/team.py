@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
@@ -38,8 +39,10 @@ class Team:
         return value
 
     def means(self, values: Mapping[str, float]) -> dict[str, float]:
-        all_values = self.gathered(values)
-        return self.from_leader({n: sum(v[n] for v in all_values) / self.size for n in values})
+        """A process that has just rehearsed may lack a lazy phase's values."""
+        everyones = self.gathered(values)
+        names = values if self.leads else ()
+        return self.from_leader({n: fmean(v[n] for v in everyones if n in v) for n in names})
 
 
 ALONE = Team()
@@ -80,4 +83,4 @@ def reporting_loss() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # Gloo's failures have no type of their own
-        raise TrainingError(LOST) from error
+        raise TrainingError(f"{LOST}\nPyTorch says: {error}") from error

@@ -12,6 +12,7 @@ from octavegan.pictures import enlarged, flattened, to_image
 
 FRAME_RATE = 25  # a GIF counts in hundredths of a second
 MIN_SIDE = 256  # players blur a small picture, and MP4 halves its colours' resolution
+STREAMABLE = {"movflags": "faststart"}  # a web page can play it before it has all arrived
 BT601 = 6  # how the frames are converted; untagged, players guess by size and shift the colours
 
 
@@ -31,7 +32,7 @@ def write_gif(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
 
 
 def write_mp4(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as movie:
+    with replacing(path) as scratch, av.open(f"file:{scratch}", "w", "mp4", STREAMABLE) as movie:
         stream = movie.add_stream("h264", FRAME_RATE, {"crf": "16", "preset": "veryfast"})
         stream.width, stream.height = playing = playing_size(size)
         stream.codec_context.colorspace = BT601
