@@ -55,7 +55,8 @@ def joined(gpus: int | None, device: str | None) -> Iterator[Team]:
 
 def _meet(helpers: Sequence[subprocess.Popen[bytes]]) -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store = dist.FileStore(os.environ[RENDEZVOUS], size) if RENDEZVOUS in os.environ else None
+    path = os.environ.get(RENDEZVOUS)
+    store = dist.FileStore(path, size) if path else None  # type: ignore[attr-defined]
     # PyTorch's own wait would notice neither Ctrl-C nor a helper that fails to start.
     arrived = store.add("arrived", 1) if store else size
     while store and helpers and arrived < size:

@@ -21,7 +21,13 @@ from tests.helpers import TINY_FLAGS, read_log, state_of, take_steps, train_tiny
 from tests.training.test_pieces import CASES, exact_step, without_batch_statistics
 
 ROOT = Path(__file__).parents[2]
-ENDLESS = ["--device=cpu", "--size=4", "--images=100000000", "--set=checkpoint.seconds=0.5"]
+ENDLESS = [
+    "--set=train.mode=eager",
+    "--device=cpu",
+    "--size=4",
+    "--images=100000000",
+    "--set=checkpoint.seconds=0.5",
+]
 
 
 def member(rank, arguments, **options):
