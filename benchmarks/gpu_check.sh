@@ -26,6 +26,16 @@ for part in ${parts:-tests octave bench pggan}; do
         --out "$out/pggan"
       "$python" -m octavegan sample "$out/pggan" --seeds 0-15 --device cpu --out "$out/pggan.png"
       ;;
-    *) echo "There is no part $part. Choose from: tests octave bench pggan" >&2; exit 2 ;;
+    team)
+      "$python" -m torch.distributed.run --standalone --nproc-per-node gpu \
+        -m benchmarks.communication | tee "$out/communication.txt"
+      ;;
+    experiments)
+      for name in pggan-{ablation,convergence} lapgan-likelihood selfsup-{tasks,overlap,patches}; do
+        "$python" -m octavegan experiment "$name" "$data" --minutes "${MINUTES:-9}" --seeds 0-1 \
+          --features inception-tv --device cuda --out "$out/$name"
+      done
+      ;;
+    *) echo "There is no part $part. Choose from: tests octave bench pggan team experiments" >&2; exit 2 ;;
   esac
 done
