@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -25,26 +26,34 @@ def is_address(model: str | os.PathLike[str]) -> bool:
 
 def fetch(address: str) -> Path:
     """Of `OWNER/NAME` or `hf://OWNER/NAME[@REVISION][/FILE]`. Offline, a cached copy serves."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
 
     if not (match := _ADDRESS.fullmatch(_SCHEME.sub("", address, count=1))):
         raise InputError(f"Cannot read {address}. Write hf://OWNER/NAME[@REVISION][/FILE].")
-    repository, revision, file = match.groups()
-    names, reason = [file] if file else NAMES, ""
+    repository, revision = match[1], unquote(match[2] or "main")
+    names = [match[3]] if match[3] else NAMES
+    reason = f"the repository holds no {' or '.join(names)}"
     ui.say(f"Looking for {repository} on the Hugging Face hub.")
-    for name in names:
-        try:
-            return Path(hf_hub_download(repository, name, revision=revision and unquote(revision)))
-        except LocalEntryNotFoundError:
-            reason = "the hub cannot be reached, or refuses"
-        except EntryNotFoundError:
-            continue
-        except Exception as error:  # the hub and its HTTP client share no base class
-            reason = first_line(error).rstrip(".")
-            break
+    try:
+        for name in names:
+            with suppress(EntryNotFoundError):
+                return download(repository, name, revision)
+    except Exception as error:  # the hub and its HTTP client share no base class
+        reason = first_line(error).rstrip(".")
+        for name in names:
+            cached = try_to_load_from_cache(repository, name, revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
     raise InputError(
-        f"There is no model at {address}, here or on the Hugging Face hub: "
-        f"{reason or 'the repository holds no ' + ' or '.join(names)}. "
+        f"There is no model at {address}, here or on the Hugging Face hub: {reason}. "
         "Check the name; a private repository needs `hf auth login`."
     )
+
+
+def download(repository: str, name: str, revision: str | None = None) -> Path:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    # Offline, the download itself would go on retrying for a long time.
+    get_hf_file_metadata(hf_hub_url(repository, name, revision=revision), timeout=10)
+    return Path(hf_hub_download(repository, name, revision=revision))

@@ -43,3 +43,9 @@ def listed(seeds: Iterable[Seed]) -> list[Seed]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
         raise InputError("Give a list of seeds, such as [0, 1] or range(8).")
     return [seed if isinstance(seed, Latent) else operator.index(seed) for seed in seeds]
+
+
+def some_of(seeds: Iterable[Seed]) -> list[Seed]:
+    if not (some := listed(seeds)):
+        raise InputError("No seeds are given. Give some, such as [0, 1] or range(8).")
+    return some

@@ -39,7 +39,7 @@ def to_pixels(images: Tensor) -> Tensor:
     """The way back, to uint8 [N, H, W, C]."""
     if images.shape[1] == 4:
         colours, alpha = images.split([3, 1], 1)
-        opacity = ((alpha + 1) / 2).clamp(1 / 255, 1)
+        opacity = ((alpha + 1) / 2).clamp(1 / 255, 1.0)
         images = torch.cat([1 + (colours - 1) / opacity, alpha], 1)
     return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
 

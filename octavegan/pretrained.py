@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from octavegan import ui
+from octavegan import hub, ui
 from octavegan.downloads import fetch
 from octavegan.errors import InputError, first_line, is_out_of_memory
 
@@ -24,21 +24,14 @@ def from_hub(repository: str, given: Path | None, remedy: str) -> Path:
     """Its `model.safetensors`, which is fetched once unless that file or its folder is `given`."""
     if given:
         return _existing(given / "model.safetensors" if given.is_dir() else given)
-    from huggingface_hub import (
-        get_hf_file_metadata,
-        hf_hub_download,
-        hf_hub_url,
-        try_to_load_from_cache,
-    )
+    from huggingface_hub import try_to_load_from_cache
 
     # The cached copy comes first: it needs no network, and scores stay comparable.
     if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)
     ui.say(f"Downloading {repository} from the Hugging Face hub, once.")
     try:
-        # Offline, the download itself would go on retrying for a long time.
-        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=10)
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return hub.download(repository, "model.safetensors")
     except Exception as error:  # the hub and its HTTP client share no base class
         raise InputError(f"Cannot download {repository}: {first_line(error)}\n{remedy}") from None
 

@@ -18,8 +18,8 @@ LAYERS = [  # each may import only itself and those listed after it
     "objective likelihood",
     "plan metrics",
     "sampler nets data",
-    "pretrained hub",
-    "pictures pyramids downloads latent distributed",
+    "pretrained",
+    "pictures pyramids downloads latent distributed hub",
     "config storage ui hardware extensions",
     "errors files ops optim parallel rng",
 ]

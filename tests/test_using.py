@@ -111,6 +111,14 @@ def test_an_export_stands_alone_and_draws_the_same(preset, photos):
         octavegan.export(model, run.best, half=True)
 
 
+def test_onnx_keeps_transparency():
+    run = train_tiny(noise_images(4, 4, 4), {"data.channels": 4}, images=8)
+    model = octavegan.load(run)
+    session = onnxruntime.InferenceSession(octavegan.export(model, "model.onnx"))
+    (pixels,) = session.run(["pixels"], {"noise": model.draw(range(7)).numpy()})
+    assert gap(pixels, model.sample(range(7))) <= 1
+
+
 def test_a_loaded_model_is_an_ordinary_module(photos):
     model = octavegan.load(train_tiny(photos, preset="gan-resnet", size=16, images=20))
     noise = torch.randn(5, model.noise_size, requires_grad=True)

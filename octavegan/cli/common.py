@@ -90,5 +90,9 @@ def target(out: Path | None, default: str) -> Path:
 
 
 def result(text: str) -> None:
+    typer.echo(printable(text))
+
+
+def run_result(path: Path) -> None:
     if os.environ.get("RANK", "0") == "0":  # of torchrun's processes, one speaks
-        typer.echo(printable(text))
+        result(str(path))

@@ -26,6 +26,7 @@ from octavegan.cli.common import (
     assigned,
     reporting_stop,
     result,
+    run_result,
 )
 from octavegan.errors import InputError
 
@@ -73,7 +74,7 @@ def train(
         started=STARTED,
         settings=assigned(assignments),
     )
-    result(str(run.path))
+    run_result(run.path)
 
 
 @reporting_stop()
@@ -103,7 +104,7 @@ def resume(
         weights=weights,
         started=STARTED,
     )
-    result(str(done.path))
+    run_result(done.path)
 
 
 @reporting_stop()
@@ -134,7 +135,7 @@ def retrain(
         data=data,
         settings=assigned(assignments),
     )
-    result(str(done.path))
+    run_result(done.path)
 
 
 def inspect(

@@ -158,7 +158,7 @@ def _shape(contents: Contents, size: Size, settings: DataSettings) -> tuple[int,
 
 def _read_entry(stem: Path, size: Size, settings: DataSettings) -> Contents | None:
     """None unless the entry is whole; cleaning tools remove a cache's files one by one."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, TypeError):
         contents = Contents(**json.loads(Path(f"{stem}.json").read_text()))
         if Path(f"{stem}.rgb").stat().st_size == np.prod(_shape(contents, size, settings)):
             return contents

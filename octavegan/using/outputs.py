@@ -14,7 +14,7 @@ from octavegan.config import Size
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
 from octavegan.files import AnyPath
-from octavegan.latent import FILE_NAME, Latent, Seed, listed
+from octavegan.latent import FILE_NAME, Latent, Seed, listed, some_of
 from octavegan.pictures import table, table_cell, tiled, write_pngs, write_sheet
 from octavegan.sampler import Sampler
 from octavegan.using import grids, views, walks
@@ -37,7 +37,7 @@ def write_samples(
     beside: object = None,
 ) -> None:
     """One grid if `out` names a picture, else one file per seed in the folder `out`."""
-    seeds, out, batch = listed(seeds), Path(out).expanduser(), model.batch_size(batch)
+    seeds, out, batch = some_of(seeds), Path(out).expanduser(), model.batch_size(batch)
     draw = partial(model.sample, class_name=class_name, batch=batch, truncation=truncation)
     if format := GRID_FORMATS.get(out.suffix.lower()):
         _require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
@@ -55,9 +55,8 @@ def write_samples(
 
     def named() -> Iterator[tuple[Path, np.ndarray]]:
         for start in range(0, len(distinct), batch):
-            for seed, picture in zip(
-                some := distinct[start : start + batch], draw(some), strict=True
-            ):
+            some = distinct[start : start + batch]
+            for seed, picture in zip(some, draw(some), strict=True):
                 name = f"latent{next(latents)}" if isinstance(seed, Latent) else f"seed{seed:04}"
                 yield out / f"{name}.png", picture
 

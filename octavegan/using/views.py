@@ -9,7 +9,7 @@ from torch import Tensor
 from octavegan.data.single import AnyImage, pixels_of, side_of
 from octavegan.errors import InputError
 from octavegan.hardware import exact_kernels
-from octavegan.latent import Seed, listed
+from octavegan.latent import Seed, some_of
 from octavegan.ops import from_pixels, to_pixels
 from octavegan.pyramids import size_of
 from octavegan.sampler import Level, PyramidSampler, Sampler
@@ -27,7 +27,7 @@ def levels(
 
     With several `draws`, a seed has that many rows, which share only their coarse start.
     """
-    seeds = _some(seeds)
+    seeds = some_of(seeds)
     if draws < 1:
         raise InputError(f"{draws} draws are impossible. Use 1 or more.")
     if draws > 1 and model.latent_size == model.noise_size:
@@ -53,7 +53,7 @@ def refine(
 
     `start` is the short side of the level where it enters; by default, the largest that it fills.
     """
-    seeds = _some(seeds)
+    seeds = some_of(seeds)
     if not isinstance(model, PyramidSampler) or len(model.sizes) == 1:
         raise InputError("Only a LAPGAN refines images. Train one with --preset lapgan.")
     if model.classes and class_name is None:
@@ -104,9 +104,3 @@ def _captioned(level: Level, parts: bool) -> dict[str, Tensor]:
         f"{size} residual": RESIDUAL_GAIN * (level.images - level.upsampled),
         str(size): level.images,
     }
-
-
-def _some(seeds: Iterable[Seed]) -> list[Seed]:
-    if not (some := listed(seeds)):
-        raise InputError("No seeds are given. Give some, such as [0, 1] or range(8).")
-    return some
