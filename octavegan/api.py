@@ -184,7 +184,8 @@ def retrain(
     if fixed := [name for name in settings or {} if name.startswith(("data.", "start."))]:
         raise InputError(f"All levels share {fixed[0]}. To change it, train a new run.")
     unit, amount = _length(first.train)
-    share = amount / len(stages)
+    own = next((stage for stage in stages if transfer.is_named(stage, str(level))), stages[0])
+    share = amount * own.length / sum(stage.length for stage in stages)
     length = (
         {"train.minutes": share / 60} if unit == "seconds" else {"train.images": math.ceil(share)}
     )

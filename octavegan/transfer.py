@@ -34,8 +34,13 @@ def inherited(given: AnyPath) -> dict[str, object]:
     }
 
 
+def is_named(stage: Stage, level: str) -> bool:
+    """Its size may be written whole or as its short side."""
+    return level in (stage.name, min(stage.name.split("x"), key=int))
+
+
 def only(plan: Plan, level: str) -> Plan:
-    """The plan of one stage, whose size is written whole or as its short side."""
+    """The plan of one stage."""
     weights = [id(p) for s in plan.stages for group in s.groups.values() for p in group.parameters]
     if len(plan.stages) == 1 or len(set(weights)) < len(weights):
         raise InputError(
@@ -43,7 +48,7 @@ def only(plan: Plan, level: str) -> Plan:
             "Train it further with `octavegan resume`, or anew with `octavegan train`."
         )
     for stage in plan.stages:
-        if level in (stage.name, min(stage.name.split("x"), key=int)):
+        if is_named(stage, level):
             return replace(plan, stages=[stage])
     names = ", ".join(stage.name for stage in plan.stages)
     raise InputError(f"There is no level {level}. Choose from: {names}.")

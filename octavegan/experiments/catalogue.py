@@ -110,7 +110,8 @@ EXPERIMENTS = {
             # Windows by level are handed true coarse images, which flatters any pyramid.
             Row("untrained", "Untrained LAPGAN, as a control", "lapgan", length=0),
         ],
-        small=_method(width_scale=0.25, batch=32),
+        # The base is the cheapest level and the slowest to learn.
+        small=_method(width_scale=0.125, batch=32, epochs=(700, 200, 100)),
         metrics=("parzen", "swd"),
         for_study=True,
         claims=[

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from octavegan import extensions
-from octavegan.config import Settings, Size, between
+from octavegan.config import Settings, Size, T, between
 from octavegan.data.view import View
 from octavegan.errors import InputError
 from octavegan.objective.losses import LossSettings
@@ -126,6 +126,11 @@ def groups(
         "d": Group(parameters=critic, optimizer=optimizer),
         "g": Group(parameters=generator, optimizer=optimizer, averages=averages),
     }
+
+
+def at_level(values: tuple[T, ...], level: int) -> T:
+    """The last value serves all further levels."""
+    return values[min(level, len(values) - 1)]
 
 
 def scaled_width(channels: int, scale: float) -> int:

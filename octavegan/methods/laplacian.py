@@ -21,6 +21,7 @@ from octavegan.methods.base import (
     Setup,
     Width,
     WidthScale,
+    at_level,
     groups,
     scaled_width,
     settling_rows,
@@ -69,7 +70,7 @@ class Laplacian(Method):
     base_widths: tuple[DenseWidth, DenseWidth] = (1200, 600)  # the generator's, the critic's
     refiner: Literal["small", "large"] = "small"
     width_scale: WidthScale = 1.0
-    epochs: PositiveInt = 300  # per level
+    epochs: OneOrMore[PositiveInt] = (300,)  # per level, from the base up
     batch: PositiveInt = 64  # reals and fakes for the critic; the generator takes twice as many
     lr: PositiveFloat = 0.02
     lr_divisor: Annotated[float, between(1, 2)] = 1.000004  # per epoch
@@ -133,8 +134,8 @@ class Laplacian(Method):
         pair = small_nets if self.refiner == "small" else large_nets
         return [
             (
-                DenseGenerator(self.latent, g_width, base, *kind),
-                DenseDiscriminator(d_width, base, *kind),
+                DenseGenerator(self.latent, g_width, self.width_scale, base, *kind),
+                DenseDiscriminator(d_width, self.width_scale, base, *kind),
             ),
             *(pair(width, size, *kind) for size in finer),
         ]
@@ -164,7 +165,7 @@ class Laplacian(Method):
 
         return Stage(
             name=str(sizes[level]),
-            length=self.epochs * len(setup.images),
+            length=at_level(self.epochs, level) * len(setup.images),
             groups=groups(
                 [*players.critic.parameters(), *game.quiz.parameters()],
                 list(players.generator.parameters()),
@@ -172,7 +173,7 @@ class Laplacian(Method):
                 DampenedSGD,
             ),
             phases=game.phases(),
-            knobs=self._knobs,
+            knobs=partial(self._knobs, at_level(self.epochs, level)),
             shrink=shrink,
             show=show,
             judge=self._judge(sampler, level, setup.held_out),
@@ -188,8 +189,8 @@ class Laplacian(Method):
 
         return Judge("parzen", likelihood, f"generators.{level}.")
 
-    def _knobs(self, progress: float, steps: int) -> dict[str, float]:
-        epoch = math.floor(round(progress * self.epochs, 6))
+    def _knobs(self, epochs: int, progress: float, steps: int) -> dict[str, float]:
+        epoch = math.floor(round(progress * epochs, 6))
         return {
             "lr": max(self.lr * self.lr_divisor**-epoch, min(MIN_LR, self.lr)),
             "momentum": min(self.momentum + epoch * self.momentum_step, self.max_momentum),

@@ -16,6 +16,7 @@ from octavegan.methods.base import (
     Method,
     Setup,
     Width,
+    at_level,
     doublings,
     groups,
     twin,
@@ -91,7 +92,7 @@ class Progressive(Method):
         _initialise_discrimination(critic, setup, sizes, first)
         stages = []
         for level, size in list(enumerate(sizes))[first:]:
-            batch = setup.batch_or(_at(self.batch, level))
+            batch = setup.batch_or(at_level(self.batch, level))
             players = LevelPlayers(
                 generator=generator,
                 critic=critic,
@@ -146,7 +147,7 @@ class Progressive(Method):
         def knobs(progress: float, steps: int) -> dict[str, float]:
             return {
                 "alpha": alpha(progress),
-                "lr": _at(self.lr, level) * self._lr_ramp(begins + progress * length),
+                "lr": at_level(self.lr, level) * self._lr_ramp(begins + progress * length),
                 "ema_decay": self.ema_decay_after(steps),
             }
 
@@ -175,10 +176,6 @@ class Progressive(Method):
         if images >= self.lr_ramp_images:
             return 1.0
         return math.exp(-5 * (1 - images / self.lr_ramp_images) ** 2)
-
-
-def _at(values: tuple[T, ...], level: int) -> T:
-    return values[min(level, len(values) - 1)]
 
 
 @torch.no_grad()

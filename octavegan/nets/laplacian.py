@@ -56,22 +56,25 @@ class Standardiser(nn.Module):
         return images * self.std + self.mean
 
 
-def _dense_layers(widths: list[int], std: float | None) -> list[Linear]:
+def _dense_layers(widths: list[int], std: float | None, scale: float) -> list[Linear]:
+    """Layers `scale` times as wide keep their gain, or narrow ones would pass almost no signal."""
     layers = [Linear(*pair) for pair in pairwise(widths)]
     if std:
         for layer in layers:
-            nn.init.normal_(layer.weight, std=std)
+            nn.init.normal_(layer.weight, std=std / math.sqrt(scale))
             nn.init.zeros_(layer.bias)
     return layers
 
 
 class DenseGenerator(Generator):
-    def __init__(self, latent: int, width: int, size: Size, channels: int, classes: int) -> None:
+    def __init__(
+        self, latent: int, width: int, scale: float, size: Size, channels: int, classes: int
+    ) -> None:
         super().__init__()
         self.noise, self.coins, self.classes = latent, {}, classes
         self.shape = (channels, size.height, size.width)
         widths = [latent + classes, width, width, math.prod(self.shape)]
-        self.first, self.second, self.out = _dense_layers(widths, None if classes else 0.05)
+        self.first, self.second, self.out = _dense_layers(widths, None if classes else 0.05, scale)
 
     def forward(
         self, noise: Tensor, upsampled: None, labels: Tensor, coins: Coins, dtype: torch.dtype
@@ -81,11 +84,13 @@ class DenseGenerator(Generator):
 
 
 class DenseDiscriminator(Discriminator):
-    def __init__(self, width: int, size: Size, channels: int, classes: int) -> None:
+    def __init__(self, width: int, scale: float, size: Size, channels: int, classes: int) -> None:
         super().__init__()
         self.coins, self.classes = {"hidden": (width,), "features": (width,)}, classes
         widths = [channels * math.prod(size) + classes, width, width, 1]
-        self.first, self.second, self.score = _dense_layers(widths, None if classes else 0.005)
+        self.first, self.second, self.score = _dense_layers(
+            widths, None if classes else 0.005, scale
+        )
 
     def forward(self, images: Tensor, labels: Tensor, coins: Coins) -> tuple[Tensor, Tensor]:
         x = with_label(images.flatten(1), labels, self.classes)

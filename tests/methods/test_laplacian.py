@@ -10,6 +10,7 @@ import octavegan
 from octavegan import InputError
 from octavegan.config import Size
 from octavegan.presets import compose
+from octavegan.rng import seeded
 from tests.helpers import (
     count,
     full_plan,
@@ -214,3 +215,15 @@ def test_what_cannot_be_retrained_is_refused(photos):
         with pytest.raises(InputError, match=message):
             octavegan.retrain(run, level, out="new", settings=settings)
         assert not (photos.parent / "new").exists()
+
+
+def test_a_narrow_base_starts_with_varied_pictures_and_levels_take_their_own_epochs():
+    def plan_of(scale):
+        changes = {"method.width_scale": scale, "method.epochs": (3, 1)}
+        with seeded(0):
+            return compose("lapgan", changes=changes).method.plan(setup_of(28))
+
+    narrow, published = plan_of(0.25), plan_of(1)
+    spreads = [plan.sampler.sample(range(32)).std(0).mean() for plan in (narrow, published)]
+    assert spreads[0] > 0.8 * spreads[1]
+    assert [stage.length for stage in narrow.stages] == [60, 20, 20]
