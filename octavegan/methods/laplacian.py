@@ -29,6 +29,7 @@ from octavegan.methods.base import (
 )
 from octavegan.methods.laplacian_sampler import LaplacianSampler
 from octavegan.nets.laplacian import (
+    BASE_WIDTHS,
     DenseDiscriminator,
     DenseGenerator,
     Discriminator,
@@ -67,7 +68,7 @@ class Laplacian(Method):
     ladder: OneOrMore[Side] | None = None  # the short sides of all levels, instead
     pyramid: Literal["training", "simple"] = "training"
     latent: Width = 100
-    base_widths: tuple[DenseWidth, DenseWidth] = (1200, 600)  # the generator's, the critic's
+    base_widths: tuple[DenseWidth, DenseWidth] = BASE_WIDTHS
     refiner: Literal["small", "large"] = "small"
     width_scale: WidthScale = 1.0
     epochs: OneOrMore[PositiveInt] = (300,)  # per level, from the base up
@@ -134,8 +135,8 @@ class Laplacian(Method):
         pair = small_nets if self.refiner == "small" else large_nets
         return [
             (
-                DenseGenerator(self.latent, g_width, self.width_scale, base, *kind),
-                DenseDiscriminator(d_width, self.width_scale, base, *kind),
+                DenseGenerator(self.latent, g_width, base, *kind),
+                DenseDiscriminator(d_width, base, *kind),
             ),
             *(pair(width, size, *kind) for size in finer),
         ]

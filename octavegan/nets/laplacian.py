@@ -15,6 +15,8 @@ from octavegan.config import Size
 from octavegan.nets.ordinary import BatchNorm, Conv, Linear, dropout
 from octavegan.ops import at_least_fp32, one_hot, with_label
 
+BASE_WIDTHS = (1200, 600)  # the generator's, the critic's
+
 Coins = Mapping[str, Tensor]
 Width = Callable[[int], int]  # from a published number of channels to the one in use
 
@@ -56,25 +58,24 @@ class Standardiser(nn.Module):
         return images * self.std + self.mean
 
 
-def _dense_layers(widths: list[int], std: float | None, scale: float) -> list[Linear]:
-    """Layers `scale` times as wide keep their gain, or narrow ones would pass almost no signal."""
+def _dense_layers(widths: list[int], std: float | None, base_width: int) -> list[Linear]:
+    """Narrower than the published base, they keep its gain, or they would pass almost no signal."""
     layers = [Linear(*pair) for pair in pairwise(widths)]
     if std:
         for layer in layers:
-            nn.init.normal_(layer.weight, std=std / math.sqrt(scale))
+            nn.init.normal_(layer.weight, std=std * math.sqrt(max(base_width / widths[1], 1)))
             nn.init.zeros_(layer.bias)
     return layers
 
 
 class DenseGenerator(Generator):
-    def __init__(
-        self, latent: int, width: int, scale: float, size: Size, channels: int, classes: int
-    ) -> None:
+    def __init__(self, latent: int, width: int, size: Size, channels: int, classes: int) -> None:
         super().__init__()
         self.noise, self.coins, self.classes = latent, {}, classes
         self.shape = (channels, size.height, size.width)
         widths = [latent + classes, width, width, math.prod(self.shape)]
-        self.first, self.second, self.out = _dense_layers(widths, None if classes else 0.05, scale)
+        std = None if classes else 0.05
+        self.first, self.second, self.out = _dense_layers(widths, std, BASE_WIDTHS[0])
 
     def forward(
         self, noise: Tensor, upsampled: None, labels: Tensor, coins: Coins, dtype: torch.dtype
@@ -84,13 +85,12 @@ class DenseGenerator(Generator):
 
 
 class DenseDiscriminator(Discriminator):
-    def __init__(self, width: int, scale: float, size: Size, channels: int, classes: int) -> None:
+    def __init__(self, width: int, size: Size, channels: int, classes: int) -> None:
         super().__init__()
         self.coins, self.classes = {"hidden": (width,), "features": (width,)}, classes
         widths = [channels * math.prod(size) + classes, width, width, 1]
-        self.first, self.second, self.score = _dense_layers(
-            widths, None if classes else 0.005, scale
-        )
+        std = None if classes else 0.005
+        self.first, self.second, self.score = _dense_layers(widths, std, BASE_WIDTHS[1])
 
     def forward(self, images: Tensor, labels: Tensor, coins: Coins) -> tuple[Tensor, Tensor]:
         x = with_label(images.flatten(1), labels, self.classes)
