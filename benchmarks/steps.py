@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import compare, peak_flops
+from benchmarks.timing import FlopCounter, compare, peak_flops
 from octavegan.data.batches import Batches
 from octavegan.data.view import View
 from octavegan.hardware import pick_dtype, training_kernels
@@ -100,7 +99,7 @@ def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[d
                 row |= {"peak_gib": (torch.cuda.max_memory_allocated() - held) / 2**30}
             rows.append(row)
         works[-1]()  # the first step also has any lazy phase
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounter() as counter:
             works[-1]()  # eager, so that its operations can be seen
         reals = torch.tensor(pixels[: 4 * contest.batch]).permute(0, 3, 1, 2).contiguous()
         peer = contest.peer(reals.to(device) / 127.5 - 1, contest.batch)
@@ -110,7 +109,7 @@ def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[d
             raise RuntimeError(f"{name} diverged, so its time means nothing.")
         step.close()
     shared = {"batch": contest.batch, "peer_name": contest.peer_name, "peer": peer_time}
-    least = counter.get_total_flops() / peak_flops(device, pick_dtype("auto", device))
+    least = counter.flops / peak_flops(device, pick_dtype("auto", device))
     return [
         row | shared | {"ours": seconds, "share_of_peak": least / seconds}
         for row, seconds in zip(rows, our_times, strict=True)

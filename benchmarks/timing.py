@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 ROUNDS, SLOW_ROUNDS = 5, 3
 ROUND_SECONDS = 1.0
@@ -45,3 +47,15 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     return 2 * side**3 / min(seconds_per_call(lambda: matrix @ matrix, 2) for _ in range(ROUNDS))
+
+
+class FlopCounter(TorchDispatchMode):
+    """Counts by PyTorch's formulas. Its own counter hooks modules, and fails on `autograd.grad`."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **kwargs or {}, out_val=result)
+        return result

@@ -19,10 +19,14 @@ class ProgressiveSampler(Settling):
         self.grow_to(0, 1.0)
 
     def grow_to(self, level: int, alpha: float) -> None:
-        self.level, self.alpha = level, alpha if alpha < 1 else None
+        self.level, self.alpha = level, alpha
+
+    @property
+    def _fade(self) -> float | None:
+        return self.alpha if self.alpha < 1 else None
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([self.level, 1.0 if self.alpha is None else self.alpha], device="cpu")
+        return torch.tensor([self.level, self.alpha], device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
         if state.shape != (2,) or state[0].item() not in range(len(self.generator.blocks)):
@@ -38,12 +42,12 @@ class ProgressiveSampler(Settling):
 
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
         start, earlier = self._start(noise, labels), range(self.level * self.grows)
-        points = [*((level, None) for level in earlier), (self.level, self.alpha)]
+        points = [*((level, None) for level in earlier), (self.level, self._fade)]
         return [Level(self.generator.grow(start, *point)) for point in points]
 
     def _start(self, noise: Tensor, labels: Tensor) -> Tensor:
         return self.generator.start(noise, labels, self.working_type(noise))
 
     def _from(self, start: Tensor) -> Tensor:
-        images, size = self.generator.grow(start, self.level, self.alpha), self.size
+        images, size = self.generator.grow(start, self.level, self._fade), self.size
         return images if size_of(images) == size else F.interpolate(images, size[::-1])

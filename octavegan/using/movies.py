@@ -5,9 +5,11 @@ from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image
 
 from octavegan.config import Size
 from octavegan.files import replacing
+from octavegan.parallel import in_parallel
 from octavegan.pictures import enlarged, flattened, to_image
 
 FRAME_RATE = 25  # a GIF counts in hundredths of a second
@@ -24,7 +26,11 @@ def playing_size(size: Size) -> Size:
 
 
 def write_gif(path: Path, frames: Iterator[np.ndarray], size: Size) -> None:
-    images = (enlarged(to_image(flattened(frame)), playing_size(size)) for frame in frames)
+    # Choosing the palette is the slow part, so it comes before the enlarging, and on threads.
+    def paletted(frame: np.ndarray) -> Image.Image:
+        return enlarged(to_image(flattened(frame)).quantize(), playing_size(size))
+
+    images = in_parallel(paletted, frames)
     with replacing(path) as scratch:
         next(images).save(
             scratch, "GIF", save_all=True, append_images=images, duration=1000 // FRAME_RATE, loop=0
