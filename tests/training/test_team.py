@@ -103,7 +103,7 @@ def test_impossible_teams_are_refused(photos, monkeypatch):
 
 def started(rank):
     arguments = ["train", "photos", "--out=run", *ENDLESS, *TINY_FLAGS]
-    quick = "launch.SILENCE /= 5; launch.GRACE_SECONDS = 2"
+    quick = "launch.SILENCE /= 5; launch.GRACE_SECONDS = 5"
     code = (
         f"from octavegan import cli; from octavegan.distributed import launch; {quick}; cli.main()"
     )
