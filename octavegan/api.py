@@ -217,10 +217,14 @@ def _train_flags(
     weights: AnyPath | None = None,
     micro_batch: int | None = None,
 ) -> dict[str, object]:
-    flags: dict[str, object]
-    flags = {"minutes": minutes, "images": images, "batch": batch, "micro_batch": micro_batch}
-    flags |= {"device": device}
-    flags["weights"] = str(Path(weights).expanduser().resolve()) if weights else None
+    flags = {
+        "minutes": minutes,
+        "images": images,
+        "batch": batch,
+        "micro_batch": micro_batch,
+        "device": device,
+        "weights": str(Path(weights).expanduser().resolve()) if weights else None,
+    }
     return {f"train.{name}": value for name, value in flags.items() if value is not None}
 
 

@@ -8,13 +8,14 @@ from urllib.parse import unquote
 
 from octavegan import ui
 from octavegan.errors import InputError, first_line
+from octavegan.files import AnyPath
 
 NAMES = ("model.safetensors", "best.safetensors", "latest.safetensors")
 _ADDRESS = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(refs/pr/\d+|[^/]+))?(?:/(.+\.safetensors))?")
 _SCHEME = re.compile(r"hf://?")  # pathlib drops one slash
 
 
-def is_address(model: str | os.PathLike[str]) -> bool:
+def is_address(model: AnyPath) -> bool:
     """Not if it looks like a mistyped path, which must not be sent out or load other weights."""
     text = os.fspath(model)
     if _SCHEME.match(text):

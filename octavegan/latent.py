@@ -1,7 +1,6 @@
 """The noise behind one picture, which can stand wherever a seed does."""
 
 import operator
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Self
 from torch import Tensor
 
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 from octavegan.storage import read_tensors, write_tensors
 
 FILE_NAME = "latent.safetensors"
@@ -20,12 +20,12 @@ class Latent:
     noise: Tensor  # [noise_size], on the CPU
     class_name: str | None = None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: AnyPath) -> None:
         header = {"class": self.class_name}
         write_tensors(Path(path).expanduser(), "latent", header, {"noise": self.noise})
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: AnyPath) -> Self:
         """From its file, or from the folder that `project` wrote."""
         given = Path(path).expanduser()
         if not (file := given / FILE_NAME if given.is_dir() else given).is_file():

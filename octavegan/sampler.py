@@ -128,12 +128,10 @@ class Sampler(nn.Module):
         return torch.tensor([self._label_of(seed, class_name) for seed in seeds])
 
     def _label_of(self, seed: Seed, class_name: str | None) -> int:
-        if class_name is None and not isinstance(seed, Latent):
-            return seed % max(len(self.classes), 1)
-        if class_name is None and isinstance(seed, Latent):
-            class_name = seed.class_name
         if class_name is None:
-            return 0
+            if not isinstance(seed, Latent):
+                return seed % max(len(self.classes), 1)
+            return 0 if seed.class_name is None else self._label_of(seed, seed.class_name)
         if not self.classes:
             raise InputError("This model has no classes. Drop --class, or train with --classes.")
         if class_name not in self.classes:

@@ -17,6 +17,7 @@ from octavegan.data.containers import Member
 from octavegan.data.decode import SUFFIXES, Payload, Unusable, pillow_limits, short_side
 from octavegan.data.source import Source, folder_classes
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 
 NAMES = ("demo", *official.DOWNLOADS)
 # Pictures that cannot be read are named, where other files are passed over.
@@ -32,7 +33,7 @@ def cache_root() -> Path:
     return Path(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
 
 
-def locate(data: str | os.PathLike[str]) -> str:
+def locate(data: AnyPath) -> str:
     """A built-in name or an absolute path, which means the same from any folder."""
     path = Path(data).expanduser()
     if data in NAMES and (not path.exists() or containers.is_run_folder(path)):

@@ -13,8 +13,9 @@ from octavegan.data import arrays
 from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
 from octavegan.data.depth import bits_for
 from octavegan.errors import InputError
+from octavegan.files import AnyPath
 
-AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image
+AnyImage = AnyPath | np.ndarray | Image.Image
 
 
 def pixels_of(image: AnyImage, size: Size, channels: int) -> np.ndarray:

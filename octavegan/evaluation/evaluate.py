@@ -1,6 +1,5 @@
 """Chooses the metrics that were asked for or that apply, and gathers their scores."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from octavegan.errors import InputError, require_range, unknown
 from octavegan.evaluation import names
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
 from octavegan.evaluation.subjects import Pair, Samples, open_pair
+from octavegan.files import AnyPath
 from octavegan.hardware import describe, pick_device
 from octavegan.metrics import msssim, swd
 from octavegan.metrics.features import KINDS, STANDARD, Network, kind_of
@@ -62,7 +62,7 @@ def evaluate(
     reals: int | None = None,
     size: int | str | tuple[int, int] | None = None,
     features: str | None = None,
-    weights: str | os.PathLike[str] | None = None,
+    weights: AnyPath | None = None,
     precision: str = "fp32",
     parzen_samples: int = 1000,
     seed: int = 0,

@@ -1,7 +1,6 @@
 """Samples beside their nearest training images, and the share of them that are copies."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ from octavegan.data.view import View
 from octavegan.errors import InputError, require_range
 from octavegan.evaluation.embedding import embed
 from octavegan.evaluation.subjects import Images, Subject, open_pair
+from octavegan.files import AnyPath
 from octavegan.hardware import pick_device
 from octavegan.metrics.features import Network
 from octavegan.metrics.neighbours import RANK, Neighbours, copy_threshold, search
@@ -63,7 +63,7 @@ def nearest(
     count: int = 500,
     size: int | str | tuple[int, int] | None = None,
     features: str = PIXELS,
-    weights: str | os.PathLike[str] | None = None,
+    weights: AnyPath | None = None,
     device: str = "auto",
 ) -> Nearness:
     """Looks for copies of `data`, mirrored or not, among a model's samples or a set of images."""

@@ -1,7 +1,6 @@
 """The share of pictures judged real against their time on screen, as a chart and as tables."""
 
 import csv
-import os
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,14 +13,14 @@ from matplotlib.ticker import PercentFormatter
 
 from octavegan import ui
 from octavegan.errors import InputError
-from octavegan.files import replacing
+from octavegan.files import AnyPath, replacing
 from octavegan.study.store import DURATIONS_MS, REAL, Store
 
 Row = dict[str, Any]
 SLACK_MS, SLACK_SHARE = 20, 0.15  # a little over a frame at 60 Hz; a stalled tab is far worse
 
 
-def plot(study: str | os.PathLike[str]) -> list[Path]:
+def plot(study: AnyPath) -> list[Path]:
     """Writes `results.png`, `results.csv` and `answers.csv` in the study's folder."""
     folder = Path(study).expanduser()
     store = Store(folder)

@@ -1,7 +1,6 @@
 """The study's web application. Nothing that it sends says where a picture came from."""
 
 import ipaddress
-import os
 import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from waitress import create_server
 from octavegan import ui
 from octavegan.config import Settings, between
 from octavegan.errors import InputError, require_range
+from octavegan.files import AnyPath
 from octavegan.hardware import pick_device
 from octavegan.study.stimuli import Stimuli, encoded
 from octavegan.study.store import DURATIONS_MS, Store
@@ -92,7 +92,7 @@ def application(store: Store, stimuli: Stimuli, trials: int, host: str) -> Flask
 def serve(
     models: Sequence[object],
     real: object,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,

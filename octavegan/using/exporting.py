@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import warnings
 from copy import deepcopy
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from octavegan.data.containers import is_run_folder
 from octavegan.errors import InputError
-from octavegan.files import replacing
+from octavegan.files import AnyPath, replacing
 from octavegan.ops import to_pixels
 from octavegan.sampler import Sampler
 from octavegan.storage import FORMAT_VERSION, write_tensors
@@ -21,7 +20,7 @@ from octavegan.training.folder import Run
 OPSET = 18
 
 
-def export(model: Sampler, out: str | os.PathLike[str], *, half: bool = False) -> Path:
+def export(model: Sampler, out: AnyPath, *, half: bool = False) -> Path:
     """The suffix of `out` chooses the format. With `half`, safetensors hold 16-bit weights."""
     path = Path(out).expanduser()
     is_onnx, run = path.suffix.lower() == ".onnx", Run(path.parent)
