@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu-check
+.PHONY: demo test bench quality gpu-check
 
 demo: .venv/.installed
 	run=$$($(BIN)/octavegan train demo --preset pggan-quick --minutes 3) && \
@@ -16,6 +16,10 @@ test: .venv/.installed
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
+# make quality DATA=folder [FLAGS="--only cats-64 --methods octave"]
+quality: .venv/.peers
+	$(BIN)/python -m benchmarks.quality "$(DATA)" $(FLAGS)
+
 # On a machine with a CUDA GPU: make gpu-check DATA=folder/of/256px/photos [HELD_OUT=others] [PARTS=bench]
 gpu-check: .venv/.peers
 	PYTHON=$(BIN)/python bash benchmarks/gpu_check.sh "$(DATA)" "$(HELD_OUT)" $(PARTS)
@@ -27,4 +31,5 @@ gpu-check: .venv/.peers
 
 .venv/.peers: .venv/.installed benchmarks/requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --requirement benchmarks/requirements.txt
+	$(BIN)/python -m pip install --quiet diffusers
 	touch $@

@@ -1,5 +1,7 @@
 """Which device to use, and in what precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, get_args
@@ -11,6 +13,7 @@ from octavegan.errors import InputError, unknown
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "bf16", "fp32"]
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
 def pick_device(name: str) -> torch.device:
@@ -47,9 +50,27 @@ def place(module: nn.Module, device: torch.device) -> None:
     module.to(device)
 
 
-def training_kernels() -> AbstractContextManager[None]:
+@contextmanager
+def training_kernels() -> Iterator[None]:
     """Shapes are fixed within a stage, so timing cuDNN's kernels once pays off."""
-    return _switched(torch.backends.cudnn, "benchmark", True)
+    with _switched(torch.backends.cudnn, "benchmark", True), _memory_kept():
+        yield
+
+
+@contextmanager
+def _memory_kept() -> Iterator[None]:
+    """glibc would hand each step's activations back to the system, and fault them in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it takes
+    libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_TRIM_THRESHOLD, 64 * 2**20)  # where its own adjusting would end
+        libc.malloc_trim(0)
 
 
 def exact_kernels() -> AbstractContextManager[None]:

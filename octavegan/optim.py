@@ -1,22 +1,26 @@
 """Optimisers whose whole state is a fixed set of tensors, so a CUDA graph can replay them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
 
-class Optimizer(Protocol):
+class Optimizer(ABC):
     state: dict[str, Tensor]
     """Everything that the optimiser remembers. All zeros is a fresh start."""
 
+    @abstractmethod
     def apply(self, gradients: Mapping[int, Tensor], knobs: Mapping[str, Tensor]) -> None:
         """Steps the parameters at those places, and leaves the others as they are."""
 
+    def refresh(self, steps: int) -> None:  # noqa: B027
+        """Before each step, and outside any graph: occasional work that reads values."""
 
-class Adam:
+
+class Adam(Optimizer):
     """PyTorch's fused Adam. Its learning rate is the knob `lr`, times each parameter's rate."""
 
     def __init__(
@@ -69,7 +73,7 @@ def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
     return torch.empty_like(parameter).copy_(gradient)
 
 
-class DampenedSGD:
+class DampenedSGD(Optimizer):
     """v ← m·v + (1 − m)·gradient, then θ ← θ − lr·v, by the knobs `momentum` and `lr`."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:

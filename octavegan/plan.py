@@ -102,6 +102,8 @@ class Plan:
     sampler: Sampler
     stages: Sequence[Stage]
     frozen: nn.Module = field(default_factory=nn.Module)  # what the phases only read; never saved
+    # Sets the weights that are fitted in closed form. It runs once, when a run begins.
+    init_from_data: Callable[[], None] = lambda: None
 
     def move_to(self, device: torch.device) -> None:
         for module in (self.nets, self.sampler, self.frozen):

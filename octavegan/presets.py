@@ -55,12 +55,13 @@ class RunConfig(Settings):
 
 
 def octave(cuda: bool) -> RunConfig:
-    """A residual generator before a frozen DINOv2 critic and a pixel critic."""
-    return RunConfig(data=DataSettings(max_size=256 if cuda else 64), method=Octave())
+    """Octaves of detail on a fitted base, judged through a frozen DINOv2."""
+    method = Octave(base=None, pixel_critic=None, optimizer=None, moment_weight=15)
+    return RunConfig(data=DataSettings(max_size=256 if cuda else 64), method=method)
 
 
 def octave_scratch(cuda: bool) -> RunConfig:
-    """The same generator before the pixel critic alone. It needs no download."""
+    """The same generator and base, before a pixel critic alone. It needs no download."""
     return octave(cuda).changed({"method.frozen": False})
 
 

@@ -68,6 +68,8 @@ def area_weights(inputs: int, outputs: int, like: Tensor) -> Tensor:
 
 def _area(images: Tensor, size: Size) -> Tensor:
     width, height = size_of(images)
+    if (width, height) == size:
+        return images
     if (width, height) == (2 * size.width, 2 * size.height):
         return halve_size(images)
     across = images @ area_weights(width, size.width, images).T

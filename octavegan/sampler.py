@@ -37,6 +37,7 @@ class Level(NamedTuple):
 
     images: Tensor
     upsampled: Tensor | None = None  # the level before, if this one only adds a residual to it
+    name: str | None = None  # if its size does not say what it is
 
 
 def along_arc(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
@@ -103,7 +104,7 @@ class Sampler(nn.Module):
     def quieten(self, fresh: Collection[str]) -> None:
         """Keeps the named, untrained weights from spoiling what the trained ones draw."""
 
-    def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+    def between(self, start: Tensor, end: Tensor, share: Tensor, labels: Tensor) -> Tensor:
         """Latents `share` [N, 1] of the way from one to another."""
         return along_arc(start, end, share)
 

@@ -63,9 +63,9 @@ def adopt(plan: Plan, config: RunConfig, path: Path) -> None:
         if theirs != ours:
             raise _impossible(path, f"method.{name}", theirs, ours, "Leave it to the model.")
     own, given = plan.sampler.state_dict(), source.state_dict()
-    # Other classes are simply learnt anew, where each has a vector of its own.
+    # Other classes are learnt anew, where each has a vector of its own, and a base is fitted anew.
     clashes = {name for name in own.keys() & given if own[name].shape != given[name].shape}
-    if any(".classes." not in name for name in clashes):
+    if any(".classes." not in name and ".mixture." not in name for name in clashes):
         raise _other_pictures(path, source.pictures, plan.sampler.pictures)
     if config.start.level:
         clashes |= _trained_by(plan.stages[0], plan.sampler)

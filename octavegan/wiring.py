@@ -11,7 +11,7 @@ from octavegan import extensions, model, transfer, ui
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.team import Team
 from octavegan.errors import InputError
-from octavegan.hardware import describe, pick_device, pick_dtype
+from octavegan.hardware import describe, pick_device, pick_dtype, training_kernels
 from octavegan.methods.base import Setup
 from octavegan.plan import Plan
 from octavegan.precompile import compiler_for
@@ -54,6 +54,8 @@ def setup_of(config: RunConfig, dataset: ImageSet, processes: int = 1) -> Setup:
         labels=dataset.labels(config.data.classes)[images.rows],
         batch=config.train.batch,
         mirror=config.data.mirror,
+        minutes=config.train.minutes,
+        length=config.train.images,
         weights=Path(config.train.weights) if config.train.weights else None,
         grown=config.start.levels or 0,
         dtype=pick_dtype(config.train.precision, pick_device(config.train.device)),
@@ -80,6 +82,9 @@ def make_plan(config: RunConfig, dataset: ImageSet, fresh: bool, processes: int 
     if fresh and config.start.model:
         transfer.adopt(plan, config, Path(config.start.model))
     plan.move_to(pick_device(config.train.device))
+    if fresh:
+        with seeded(config.seed, "init"), training_kernels():
+            plan.init_from_data()
     return plan
 
 

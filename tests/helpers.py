@@ -92,7 +92,7 @@ def count(module):
 
 
 def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=None):
-    """Narrow nets, with biases that are not zero, so that mistakes show."""
+    """Narrow nets, with no layer at zero, so that mistakes show."""
     narrow = tiny_settings(preset)
     if preset.startswith("pggan"):  # widths 16, 8, 4 and so on
         narrow = {"method.latent": 6, "method.base_width": 32, "method.max_width": 16}
@@ -104,7 +104,12 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
         plan = config.method.plan(
             replace(setup, weights=dino_folder() if preset == "octave" else None)
         )
+        if dtype == torch.float64:
+            plan.frozen.double()
+        plan.init_from_data()
         for name, parameter in plan.nets.named_parameters():
+            if name.endswith("picture.conv.weight") and not parameter.any():
+                parameter.normal_()
             if name.endswith("bias"):
                 parameter.normal_(0, 0.2)
         if "noise" in plan.nets:

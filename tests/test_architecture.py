@@ -18,10 +18,10 @@ LAYERS = [  # each may import only itself and those listed after it
     "objective likelihood",
     "plan metrics",
     "sampler nets data",
-    "pretrained",
+    "pretrained soap",
     "pictures pyramids downloads latent distributed hub",
     "config storage ui hardware extensions",
-    "errors files ops optim parallel rng",
+    "errors files ops optim parallel rng clustering",
 ]
 
 

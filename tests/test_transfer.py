@@ -7,7 +7,7 @@ import torch
 import octavegan
 from octavegan import InputError
 from octavegan.storage import read_tensors
-from tests.helpers import noise_images, read_log, train_tiny
+from tests.helpers import drawings, noise_images, read_log, tiny_settings, train_tiny
 
 STILL = {"method.lr": 1e-12}  # so that the result is the start
 
@@ -42,11 +42,29 @@ def test_a_run_folder_brings_its_critic():
 
 
 def test_a_larger_octave_model_with_classes_starts_as_the_small_one_enlarged(photos):
-    first = train_tiny(photos, preset="octave-scratch")
+    first = train_tiny(photos, {"method.base": False}, preset="octave-scratch")
     columns = octavegan.levels(octavegan.load(tune(first, photos, size=32)), range(4))
     assert np.abs(columns["16x16"].astype(int) - octavegan.load(first).sample(range(4))).max() <= 1
     assert np.abs(columns["32x32"].astype(int) - columns["32x32 upsampled"]).max() <= 1
     assert octavegan.load(tune(first, photos, classes=True)).classes == ("cold", "warm")
+
+
+def test_fine_tuning_replaces_the_base_with_one_of_the_new_pictures():
+    dark, light = noise_images(80) // 4, 192 + noise_images(30, seed=1) // 4
+    first = train_tiny(dark, preset="octave")
+    second = tune(first, light, tiny_settings("octave"), size=32)
+    bases = [octavegan.levels(octavegan.load(run), range(20))["base"] for run in (first, second)]
+    assert bases[0].max() < 96 < 160 < bases[1].min()
+    tiny = tune(first, light[:3], tiny_settings("octave") | {"method.clusters": 4})
+    assert np.ptp(octavegan.levels(octavegan.load(tiny), range(20))["base"]) == 0
+
+
+def test_a_refitted_base_keeps_the_meaning_of_the_token_channels():
+    first = train_tiny(drawings()[:100], preset="octave")
+    runs = first, tune(first, drawings()[100:200], tiny_settings("octave"))
+    old, new = (octavegan.load(run).generator.mixture.projection.weight for run in runs)
+    assert not torch.equal(old, new)
+    assert torch.cosine_similarity(old, new).mean() > 0.7
 
 
 def test_a_progressive_model_grows_on_from_its_own_size():

@@ -127,7 +127,8 @@ def test_bad_requests_are_refused(lapgan, pggan, tmp_path):
 
 @pytest.mark.parametrize("preset", ["octave-scratch", "pggan", "gan-resnet"])
 def test_truncation_draws_pictures_toward_their_classes_typical_one(preset):
-    plan = tiny_plan(preset, classes=("a", "b"))[1]
+    changes = {"method.clusters": 1} if preset.startswith("octave") else {}
+    plan = tiny_plan(preset, classes=("a", "b"), changes=changes)[1]
     plan.stages[-1].show(1.0)
     drawn = [plan.sampler.sample(range(0, 40, 2), truncation=t) for t in (1, 0.999, 0.5, 0)]
     assert np.abs(drawn[0].astype(int) - drawn[1]).mean() < 0.5

@@ -55,6 +55,11 @@ class View:
         # [N, top, left, 1, H, W, C]
         return np.asarray(windows[np.arange(len(rows)), *self.origins[index].T, 0])
 
+    def distinct(self) -> np.ndarray:
+        """One picture of each image, in the order of `spread`."""
+        spread = self.spread(len(self))
+        return spread[np.sort(np.unique(self.rows[spread], return_index=True)[1])]
+
     def spread(self, count: int) -> np.ndarray:
         """The indices of up to `count` pictures, in a fixed order that ignores their classes."""
         return np.random.RandomState(0).permutation(len(self))[:count]

@@ -43,6 +43,8 @@ class Setup:
     weights: Path | None = None  # of a frozen network, instead of a download
     grown: int = 0  # levels that the starting weights have already learnt
     processes: int = 1
+    minutes: float | None = None  # of the run, if the user gave them
+    length: int | None = None  # the same, in images
 
     def batch_or(self, own: int) -> int:
         """The batch of the whole team. A method's `own` is rounded up to split evenly."""

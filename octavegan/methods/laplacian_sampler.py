@@ -43,7 +43,7 @@ class LaplacianSampler(PyramidSampler):
         images = self.generators[level](_uniform(noise), standard, labels, {}, dtype)
         return Level(self.standardiser.undo(images), upsampled)
 
-    def between(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+    def between(self, start: Tensor, end: Tensor, share: Tensor, labels: Tensor) -> Tensor:
         """Linear in the base's own, uniform noise."""
         return torch.lerp(_uniform(start), _uniform(end), share).erfinv() * math.sqrt(2)
 

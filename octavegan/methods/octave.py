@@ -1,10 +1,11 @@
-"""The octave recipe: its settings, how they follow from data and hardware, and its sampler."""
+"""The octave recipe: its settings, how they follow from data and hardware, and its plan."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -13,25 +14,33 @@ from torch import Tensor, nn
 from octavegan import pretrained
 from octavegan.config import OneOrMore, Size, T, between
 from octavegan.errors import InputError
+from octavegan.methods import octave_base
 from octavegan.methods import octave_fit as fit
 from octavegan.methods.base import Decay, Method, Setup, Width, twin
+from octavegan.methods.octave_sampler import OctaveSampler
 from octavegan.methods.plain import OwnGenerator, PlainSampler
 from octavegan.nets import dinov2
-from octavegan.nets.frozen import TOKEN, Backbone, Head
+from octavegan.nets.frozen import TOKEN, Backbone, Head, token_grid
 from octavegan.nets.layers import Dense
+from octavegan.nets.mixture import Mixture, TokenProjection
 from octavegan.nets.octave import Generator, PixelCritic
-from octavegan.objective.augment import Augmentation
+from octavegan.objective.augment import COINS, Augmentation, augmented
 from octavegan.objective.losses import LossSettings
 from octavegan.objective.moments import MomentGaps
+from octavegan.objective.pairing import Pairing
 from octavegan.objective.panel import Panel
-from octavegan.optim import Adam
+from octavegan.optim import Adam, Optimizer
 from octavegan.plan import Group, Plan, Stage
 from octavegan.pyramids import halvings
-from octavegan.sampler import Level, Pictures, Sampler
+from octavegan.sampler import Pictures, Sampler
+from octavegan.soap import Soap
 
 MAX_ASPECT = 8
 MIN_WIDTH = 8
+MAX_BASE_PIXELS = 80 * 80  # the base has the largest of the generator's sizes within this
+MAX_TOKEN_GRID = 8
 MAPPING_RATE = 0.1  # of the learning rate
+GENERATOR_MOMENTUM, CRITIC_MOMENTUM = 0.8, 0.5  # SOAP's
 NOMINAL_IMAGES = 1_000_000  # the schedule scales to any length
 
 
@@ -41,10 +50,17 @@ def known(value: T | None) -> T:
     return value
 
 
-class Octave(Method):
-    """A setting of None is chosen by `automatic` when a run begins, and then stored."""
+def _is_hidden_weight(name: str) -> bool:
+    return name.endswith("weight") and not name.endswith(("picture.conv.weight", "classes.weight"))
 
-    SHAPE = ("latent", "base_width", "max_width", "generator")
+
+class Octave(Method):
+    """A setting of None is chosen by `automatic` when a run begins, and then stored.
+
+    A default here is what a stored run that lacks the setting was trained with.
+    """
+
+    SHAPE = ("latent", "base_width", "max_width", "generator", "base")
     LOSSES = ("relativistic", "lsgan", "hinge", "logistic")
 
     kind: Literal["octave"] = "octave"
@@ -53,11 +69,18 @@ class Octave(Method):
     # A generator layer at r px has min(2·base_width/r, max_width) channels, the critic's half.
     base_width: PositiveInt | None = None
     max_width: Width | None = None
-    frozen: bool = True  # whether there is a frozen critic beside the pixel critic
+    base: bool | None = False  # whether it adds its octaves to a sample of a fitted mixture
+    base_images: PositiveInt | None = None  # that the mixture is fitted to, at most
+    clusters: Annotated[int, between(1, 1024)] | None = None  # at most, with their mirrored twins
+    rank: Annotated[int, between(1, 64)] | None = None  # of a cluster, at most
+    pixel_critic: bool | None = True
+    frozen: bool = True  # whether there are heads on a frozen DINOv2
     frozen_side: Annotated[int, between(28, 518)] | None = None
     taps: OneOrMore[Annotated[int, between(0, 12)]] | None = None  # after so many blocks
     head_width: Width | None = None
     moment_weight: NonNegativeFloat = 5.0
+    pair_weight: NonNegativeFloat = 6.0  # with a base
+    optimizer: Literal["adam", "soap"] | None = "adam"
     batch: PositiveInt | None = None
     augment: OneOrMore[Literal[Augmentation, "none"]] | None = None
     gamma: NonNegativeFloat | None = None  # R1's weight
@@ -76,12 +99,27 @@ class Octave(Method):
             chosen |= fit.GENTLE
         if self.generator:
             chosen |= fit.ORDINARY_GENERATOR
+        if chosen["base"] if self.base is None else self.base:
+            chosen |= fit.base(setup, device, setup.minutes or fit.minutes(*situation))
+            # The frozen network sees neither transparency nor pixels finer than its own.
+            side = self.frozen_side or cast(int, chosen["frozen_side"])
+            unseen = setup.pictures.channels == 4 or math.prod(size) > side**2
+            chosen["pixel_critic"] = unseen or not self.frozen or bool(self.tasks.chosen())
         own = self.changed({name: v for name, v in chosen.items() if getattr(self, name) is None})
         tokens = (known(own.frozen_side) // dinov2.PATCH) ** 2 * max(known(own.taps)) * own.frozen
         needed = fit.image_bytes(size, own.widths(size), tokens, setup.dtype.itemsize)
         chosen["batch"] = setup.processes * fit.batch(size, needed, device)
         named = {f"method.{name}": value for name, value in chosen.items()}
         return named | {"train.minutes": fit.minutes(*situation)}
+
+    def check(self, size: Size | None) -> None:
+        super().check(size)
+        if self.pixel_critic is False and (self.tasks.chosen() or not self.frozen):
+            raise InputError(
+                "octave-scratch and the tasks need the pixel critic. Drop method.pixel_critic."
+            )
+        if self.base and self.generator:
+            raise InputError("Your own generator cannot read a base. Drop method.base.")
 
     def check_size(self, size: Size) -> None:
         if max(size) > MAX_ASPECT * min(size):
@@ -113,22 +151,46 @@ class Octave(Method):
         if self.generator:
             return OwnGenerator(self.generator, self.latent, pictures)
         sizes, kind = halvings(pictures.size, 4), (pictures.channels, len(pictures.classes))
-        return Generator(self.latent, self.widths(pictures.size), sizes, *kind)
+        mixture = self._mixture(pictures) if self.base else None
+        return Generator(self.latent, self.widths(pictures.size), sizes, *kind, mixture)
+
+    def _mixture(self, pictures: Pictures) -> Mixture:
+        sizes, projection = halvings(pictures.size, 4), None
+        size = max(size for size in sizes if math.prod(size) <= MAX_BASE_PIXELS)
+        if self.frozen:
+            grid = token_grid(pictures.size, known(self.frozen_side))
+            grid = Size(*(min(side, MAX_TOKEN_GRID) for side in grid))
+            projection = TokenProjection(TOKEN * len(Backbone.deep(known(self.taps))), grid)
+        kind = pictures.channels, len(pictures.classes)
+        return Mixture(size, *kind, known(self.clusters), known(self.rank), projection)
 
     def plan(self, setup: Setup) -> Plan:
         generator, lr = self._generator(setup.pictures), known(self.lr)
-        sampler = self._sampler(twin(generator), setup.pictures)
-        panel = self._panel(setup, generator, sampler.noise_size)
-        critic, names = panel.critic, dict(generator.named_parameters())
-        rates = [MAPPING_RATE if name.startswith("mapping.") else 1.0 for name in names]
+        average, pairing = twin(generator), None
+        if isinstance(generator, Generator) and generator.mixture:
+            average.mixture = generator.mixture  # it is never trained, so one copy serves both
+            pairing = Pairing(generator.mixture, generator.base_noise, self.pair_weight)
+        trained = {name: p for name, p in generator.named_parameters() if p.requires_grad}
+        sampler = self._sampler(average, setup.pictures)
+        panel = self._panel(setup, generator, sampler.noise_size, pairing)
+        critic = panel.critic or nn.Module()
+        judges = [*critic.parameters(), *panel.heads.parameters(), *panel.quiz.parameters()]
         critics = Group(
-            parameters=[*critic.parameters(), *panel.heads.parameters(), *panel.quiz.parameters()],
-            optimizer=partial(Adam, betas=self.betas, rates=known(self.critic_rate)),
+            parameters=judges,
+            optimizer=self._optimizer(
+                [known(self.critic_rate)] * len(judges),
+                [p.ndim > 1 and p.ndim != 3 for p in judges],
+                CRITIC_MOMENTUM,
+            ),
         )
         own = Group(
-            parameters=list(generator.parameters()),
-            optimizer=partial(Adam, betas=self.betas, rates=rates),
-            averages=list(sampler.parameters()),
+            parameters=list(trained.values()),
+            optimizer=self._optimizer(
+                [MAPPING_RATE if name.startswith("mapping.") else 1.0 for name in trained],
+                [_is_hidden_weight(name) for name in trained],
+                GENERATOR_MOMENTUM,
+            ),
+            averages=[average.get_parameter(name) for name in trained],
         )
         stage = Stage(
             name=str(setup.pictures.size),
@@ -143,13 +205,39 @@ class Octave(Method):
         nets = nn.ModuleDict({"g": generator, "d": critic, "heads": panel.heads})
         nets.update({"tasks": panel.quiz.heads, "moments": panel.moments or nn.Module()})
         return Plan(
-            nets=nets, sampler=sampler, stages=[stage], frozen=panel.backbone or nn.Module()
+            nets=nets,
+            sampler=sampler,
+            stages=[stage],
+            frozen=panel.backbone or nn.Module(),
+            init_from_data=partial(self._fit_base, setup, panel),
         )
 
-    def _panel(self, setup: Setup, generator: nn.Module, noise_size: int) -> Panel:
+    def _optimizer(
+        self, rates: Sequence[float], rotated: Sequence[bool], momentum: float
+    ) -> Callable[[Sequence[Tensor]], Optimizer]:
+        if known(self.optimizer) == "adam":
+            return partial(Adam, betas=self.betas, rates=rates)
+        return partial(Soap, betas=self.betas, rates=rates, rotated=rotated, momentum=momentum)
+
+    def _fit_base(self, setup: Setup, panel: Panel) -> None:
+        def taps_of(images: Tensor) -> Sequence[Tensor]:
+            """As in training, which finds a real's code from its augmented tokens."""
+            if not panel.backbone:
+                return []
+            coins = torch.rand(len(images), COINS).to(images)
+            return Backbone.deep(panel.backbone(augmented(images, coins, panel.augmentations)))
+
+        if panel.pairing:
+            octave_base.fit(panel.pairing.mixture, setup, known(self.base_images), taps_of)
+
+    def _panel(
+        self, setup: Setup, generator: nn.Module, noise_size: int, pairing: Pairing | None
+    ) -> Panel:
         pictures, size, classes = setup.pictures, setup.pictures.size, len(setup.pictures.classes)
         start = halvings(size, 4)[0]
-        critic = PixelCritic(self.widths(size, 0.5), start, pictures.channels, classes)
+        critic = None
+        if known(self.pixel_critic):
+            critic = PixelCritic(self.widths(size, 0.5), start, pictures.channels, classes)
         backbone, taps = None, known(self.taps) if self.frozen else ()
         if path := self.frozen_weights(setup.weights):
             side = known(self.frozen_side)
@@ -164,36 +252,11 @@ class Octave(Method):
             heads=nn.ModuleList(Head(known(self.head_width), classes) for _ in taps),
             moments=MomentGaps(len(taps), TOKEN) if taps and self.moment_weight else None,
             moment_weight=self.moment_weight,
-            quiz=self.tasks.quiz(size, self.heads(partial(Dense, critic.FEATURES, gain=1))),
+            pairing=pairing,
+            quiz=self.tasks.quiz(size, self.heads(partial(Dense, PixelCritic.FEATURES, gain=1))),
             batch=setup.batch_or(known(self.batch)),
             mirror=setup.mirror,
             augmentations=[kind for kind in known(self.augment) if kind != "none"],
             gamma=known(self.gamma),
             dtype=setup.dtype,
         )
-
-
-class OctaveSampler(Sampler):
-    """Its noise is z, then one plane for each styled convolution."""
-
-    def __init__(self, generator: Generator, pictures: Pictures) -> None:
-        super().__init__(pictures, sum(generator.noises))
-        self.generator, self.latent_size = generator.requires_grad_(False), generator.latent
-
-    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self.generator(noise, labels, self.working_type(noise))
-
-    def varied(self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor) -> Tensor:
-        code = partial(self.toward_typical, self.generator.code, labels=labels, share=truncation)
-        apart = None if fine is noise else (code(fine), fine)
-        levels = self.generator.levels(code(noise), noise, self.working_type(noise), apart)
-        return list(levels)[-1][0]
-
-    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
-        code, dtype = self.generator.code(noise, labels), self.working_type(noise)
-        return [Level(*level) for level in self.generator.levels(code, noise, dtype)]
-
-    def quieten(self, fresh: Collection[str]) -> None:
-        for name in fresh:
-            if name.endswith("picture.conv.weight"):
-                self.get_parameter(name).zero_()

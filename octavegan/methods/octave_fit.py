@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import torch
 
 from octavegan.config import Size
+from octavegan.methods.base import Setup
 from octavegan.pyramids import halvings
 
 GENTLE = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
-ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0}
-# Without a CUDA GPU, narrow nets, half of DINOv2 and quick steps get further in the same minutes.
+ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False, "optimizer": "adam"}
+# Without a CUDA GPU, narrow nets, few tokens and quick steps get further in the same minutes.
 ON_CUDA = {
     "base_width": 4096,
     "max_width": 256,
@@ -23,27 +24,52 @@ ELSEWHERE = {
     "base_width": 1024,
     "max_width": 64,
     "head_width": 128,
-    "taps": (0, 2, 4, 6),
+    "taps": (0, 4, 8, 12),
     "lr": 0.012,
-    "critic_rate": 0.5,
+    "critic_rate": 0.25,
 }
 THUMBNAIL_PIXELS = 32 * 32
 # From so many images on, a default run sees each too seldom for its critics to memorise them.
 MANY_IMAGES = {"cuda": 10_000, "other": 500}
 MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
 CPU_STEP_BYTES = 3 * 2**30
+# Images that the base is fitted to. One costs about a fifth as much as a training image.
+FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192
+CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 36, 128, 16
 
 
 def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
     relative = math.prod(size) / THUMBNAIL_PIXELS
-    sides = (112, 224) if cuda else (84, 84)
+    sides = (112, 224) if cuda else (70, 70)
     # A run as short as a CPU's does not see through colour changes, and comes out washed.
     strong = ("colour", "shift", "cutout") if cuda else ("shift", "cutout")
     plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
     return (ON_CUDA if cuda else ELSEWHERE) | {
+        "base": True,
+        "pixel_critic": True,
+        "optimizer": "soap",
         "frozen_side": sides[relative > 1],
         "augment": ("shift",) if plenty else strong,
         "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
+    }
+
+
+def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object]:
+    """Settings for a generator with a base, whose fit must be a small part of the run."""
+    if setup.length:
+        affordable = setup.length / IMAGES_PER_FITTED
+    elif device.type == "cuda":
+        affordable = 4 * FITTED_PER_MINUTE * minutes
+    else:
+        speed = min(torch.get_num_threads(), 4) / setup.dtype.itemsize  # 1 for two cores in bf16
+        affordable = speed * FITTED_PER_MINUTE * minutes
+    fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
+    clusters = min(max(min(fitted, len(setup.images)) // CLUSTER_IMAGES, 1), MAX_CLUSTERS)
+    return {
+        "base_images": fitted,
+        "clusters": 2 * clusters if setup.mirror else clusters,
+        "rank": RANK,
+        "augment": ("jitter",),
     }
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from octavegan.config import Size
+from octavegan.config import Size, T
 from octavegan.nets import dinov2
 from octavegan.nets.layers import HE_GAIN, ClassVectors, leaky
 from octavegan.nets.ordinary import BatchNorm, Conv
@@ -16,6 +16,12 @@ from octavegan.ops import at_least_fp32, halve_size
 
 TOKEN = 384
 HEAD_STD = 0.3  # spectral norm takes the scale out, so smaller weights simply learn faster
+
+
+def token_grid(size: Size, side: int) -> Size:
+    """It sees as many pixels as a square of `side`, in the shape of `size`."""
+    scale = side / dinov2.PATCH / math.sqrt(math.prod(size))
+    return Size(*(max(round(scale * length), 2) for length in size))
 
 
 class Backbone(nn.Module):
@@ -32,10 +38,8 @@ class Backbone(nn.Module):
         taps: Sequence[int],
         dtype: torch.dtype,
     ) -> None:
-        """It sees as many pixels as a square of `side`, in the shape of `size`."""
         super().__init__()
-        scale = side / dinov2.PATCH / math.sqrt(math.prod(size))
-        self.grid = tuple(max(round(scale * s), 2) for s in (size.height, size.width))
+        self.grid = tuple(reversed(token_grid(size, side)))
         self.taps, self.dtype = taps, dtype
         self.net = dinov2.dinov2(weights, *self.grid)
         del self.net.blocks[max(taps) :]
@@ -58,13 +62,25 @@ class Backbone(nn.Module):
         while images.shape[2] >= 2 * sides[0]:  # bilinear resizing would skip most pixels
             images = halve_size(images)
         images = F.interpolate((images - self.mean) / self.std, sides, mode="bilinear")
-        x = at_least_fp32(net.patch_embed(images.to(self.dtype)))
+        x = at_least_fp32(self._embed(images.to(self.dtype)))
         streams = [torch.cat([net.cls_token.expand(len(x), -1, -1), x], 1) + net.pos_embed]
         for block in net.blocks:
             x = streams[-1] + block.attn(block.norm1(streams[-1]).to(self.dtype))
             streams.append(x + block.mlp(block.norm2(x).to(self.dtype)))
         tokens = ((streams[tap][:, 1:] + streams[tap][:, :1]).to(self.dtype) for tap in self.taps)
         return [each.unflatten(1, self.grid).permute(0, 3, 1, 2) for each in tokens]
+
+    @staticmethod
+    def deep(taps: Sequence[T]) -> Sequence[T]:
+        """All but the first, which is little more than the pixels."""
+        return taps[1:] or taps
+
+    def _embed(self, images: Tensor) -> Tensor:
+        """As one product, whose gradient is far quicker than that of a 14×14 convolution."""
+        conv, patch = self.net.patch_embed.proj, (-1, dinov2.PATCH)
+        patches = images.movedim(1, 3).unflatten(2, patch).unflatten(1, patch).transpose(2, 3)
+        weight = conv.weight.movedim(1, 3).flatten(1)
+        return F.linear(patches.flatten(3).flatten(1, 2), weight, conv.bias)
 
 
 def _normed_conv(inputs: int, outputs: int, side: int) -> Conv:

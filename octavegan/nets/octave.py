@@ -1,4 +1,4 @@
-"""The octave generator, which adds one residual picture per doubling, and its pixel critic.
+"""The octave generator, which adds a residual picture per doubling to its base, and its critic.
 
 Sizes run from the start upwards. Each is half of the next, rounded up, so any size can be drawn.
 """
@@ -23,10 +23,16 @@ from octavegan.nets.layers import (
     leaky,
     pixel_norm,
 )
-from octavegan.ops import at_least_fp32, halve_size
+from octavegan.nets.mixture import QUADRANTS, TOKEN_CHANNELS, Base, Mixture
+from octavegan.ops import at_least_fp32, channels_last, halve_size
+from octavegan.pyramids import TRAINING
 
 STYLE = 256  # the length of w
 RESIDUAL_SCALE = 0.25
+# With a base: the levels that also read its tokens, the weight of its finest band in what a level
+# reads, the size that the style sees it at, and the weights of z in the style and the 4×4 start.
+COARSE_LEVELS, BAND_GAIN, STYLE_THUMBNAIL = 3, 4.0, Size(4, 4)
+LATENT_GAIN, START_GAIN = 0.5, 0.3
 
 
 class StyledConv(nn.Module):
@@ -76,26 +82,84 @@ class Octave(nn.Module):
         self.picture = StyledPicture(width, channels)
 
 
+def _enlarged(picture: Tensor, like: Tensor) -> Tensor:
+    return _cut(F.interpolate(picture, scale_factor=2, mode="bilinear"), like)
+
+
+class BaseInput(nn.Module):
+    """Adds the base to one level's features. A coarse level also learns what lies where."""
+
+    def __init__(self, channels: int, width: int, size: Size, coarse: bool, tokens: bool) -> None:
+        super().__init__()
+        self.pixels = Conv(channels, width, gain=2)
+        self.tokens = Conv(TOKEN_CHANNELS, width, 1, gain=0.7) if coarse and tokens else None
+        shape = (1, width, size.height, size.width)
+        self.positions = nn.Parameter(torch.randn(shape)) if coarse else None
+
+    def forward(self, x: Tensor, pixels: Tensor, tokens: Tensor | None) -> Tensor:
+        if self.positions is not None:
+            x = (x + self.positions.to(x.dtype)) / 2
+        if self.tokens and tokens is not None:
+            x = x + self.tokens(F.interpolate(tokens, x.shape[2:], mode="bilinear").to(x.dtype))
+        return x + self.pixels(pixels.to(x.dtype))
+
+
 class Generator(nn.Module):
     def __init__(
-        self, latent: int, widths: Sequence[int], sizes: Sequence[Size], channels: int, classes: int
+        self,
+        latent: int,
+        widths: Sequence[int],
+        sizes: Sequence[Size],
+        channels: int,
+        classes: int,
+        mixture: Mixture | None,
     ) -> None:
+        """The `mixture` draws the base, at one of the `sizes`. Without it, the base is nothing."""
         super().__init__()
         self.latent, self.shape = latent, (sizes[0].height, sizes[0].width, widths[0])
         self.planes = [sizes[0], *(size for size in sizes[1:] for _ in range(2))]
-        self.noises = [latent, *map(math.prod, self.planes)]
+        self.base_noise = slice(latent, latent + (mixture.noise_size if mixture else 0))
+        self.noises = [self.base_noise.stop, *map(math.prod, self.planes)]
         self.classes = ClassVectors(classes, latent) if classes else None
         self.mapping = nn.ModuleList([Dense(latent, STYLE), Dense(STYLE, STYLE)])
-        self.start = Dense(latent, math.prod(self.shape), gain=1)
+        self.start = Dense(latent, math.prod(self.shape), gain=START_GAIN if mixture else 1)
         self.first = StyledConv(widths[0], widths[0], False)
         self.picture = StyledPicture(widths[0], channels)
         self.octaves = nn.ModuleList(Octave(*pair, channels) for pair in pairwise(widths))
+        self.mixture, self.base_styles, self.base_inputs = mixture, nn.ModuleList(), nn.ModuleList()
+        self.base_sizes = sizes[: sizes.index(mixture.size) + 1] if mixture else []
+        if mixture:
+            tokens = mixture.projection is not None
+            self.base_styles.append(Dense(channels * math.prod(STYLE_THUMBNAIL), latent, gain=1))
+            if tokens:
+                self.base_styles.append(
+                    Dense(TOKEN_CHANNELS * math.prod(QUADRANTS), latent, gain=1)
+                )
+            for level, size in enumerate(self.base_sizes):
+                coarse = level < COARSE_LEVELS
+                self.base_inputs.append(BaseInput(channels, widths[level], size, coarse, tokens))
+            for module in self.modules():
+                if isinstance(module, StyledPicture):  # so that it starts out as its base
+                    nn.init.zeros_(module.conv.weight)
 
-    def code(self, noise: Tensor, labels: Tensor) -> Tensor:
-        """z and w, joined: all that decides a picture but its noise planes."""
-        w = z = pixel_norm(noise[:, : self.latent])
+    def base(self, noise: Tensor, labels: Tensor) -> Base | None:
+        if not self.mixture:
+            return None
+        picture, tokens = self.mixture(noise[:, self.base_noise], labels)
+        return Base(channels_last(picture), None if tokens is None else channels_last(tokens))
+
+    def code(self, noise: Tensor, labels: Tensor, base: Base | None = None) -> Tensor:
+        """z and w, joined: all that decides a picture but its base and its noise planes."""
+        z = noise[:, : self.latent]
+        if base:
+            parts = zip(self.base_styles, base.pooled(STYLE_THUMBNAIL), strict=True)
+            summed = torch.stack([layer(part) for layer, part in parts]).sum(0)
+            z = pixel_norm(summed) + LATENT_GAIN * z
+        else:
+            z = pixel_norm(z)
         if self.classes:
-            w = z = (z + self.classes(labels)) / HE_GAIN
+            z = (z + self.classes(labels)) / HE_GAIN
+        w = z
         for layer in self.mapping:
             w = leaky(layer(w))
         return torch.cat([z, w], 1)
@@ -103,13 +167,15 @@ class Generator(nn.Module):
     def levels(
         self,
         code: Tensor,
+        base: Base | None,
         noise: Tensor,
         dtype: torch.dtype,
         fine: tuple[Tensor, Tensor] | None = None,
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The picture at each size, and the enlarged one that it was added to.
 
-        A `fine` code and noise take over for the larger half of the sizes.
+        Each size adds its own residual, and the base's band of the Laplacian pyramid. A `fine` code
+        and noise take over for the larger half of the sizes.
         """
         z, w = code.split([self.latent, STYLE], 1)
         coarse = len(self.octaves) // 2  # octaves
@@ -118,20 +184,31 @@ class Generator(nn.Module):
             noise = torch.cat([noise[:, :split], fine[1][:, split:]], 1)
         flat = zip(noise.split(self.noises, 1)[1:], self.planes, strict=True)
         planes = (plane.unflatten(1, (1, size.height, size.width)) for plane, size in flat)
+        pyramid = TRAINING.gaussian(base.picture, self.base_sizes) if base else []
+
         x = self.start(z.to(dtype)).unflatten(1, self.shape).permute(0, 3, 1, 2)
+        if base:
+            x = self.base_inputs[0](x, pyramid[0], base.tokens)
         x = self.first(x, w, next(planes))
-        yield (picture := self.picture(x, w)), None
-        for index, octave in enumerate(self.octaves):
+        picture = self.picture(x, w) + pyramid[0] if base else self.picture(x, w)
+        yield picture, None
+        for level, octave in enumerate(self.octaves, 1):
             assert isinstance(octave, Octave)
-            if fine and index == coarse:
+            if fine and level > coarse:
                 w = fine[0][:, self.latent :]
-            x = octave.conv(octave.up(x, w, next(planes)), w, next(planes))
-            upsampled = _cut(F.interpolate(picture, scale_factor=2, mode="bilinear"), x)
-            yield (picture := upsampled + octave.picture(x, w)), upsampled
+            x = octave.up(x, w, next(planes))
+            picture = upsampled = _enlarged(picture, x)
+            if base and level < len(pyramid):
+                band = pyramid[level] - _enlarged(pyramid[level - 1], x)
+                x = self.base_inputs[level](x, pyramid[level] + BAND_GAIN * band, base.tokens)
+                picture = picture + band
+            x = octave.conv(x, w, next(planes))
+            picture = picture + octave.picture(x, w)
+            yield picture, upsampled
 
     def forward(self, noise: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
-        *_, (picture, _) = self.levels(self.code(noise, labels), noise, dtype)
-        return picture
+        base = self.base(noise, labels)
+        return list(self.levels(self.code(noise, labels, base), base, noise, dtype))[-1][0]
 
 
 class CriticBlock(nn.Module):

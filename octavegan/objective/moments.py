@@ -28,21 +28,26 @@ class MomentGaps(nn.Module):
     def forward(self, reals: Sequence[Tensor], fakes: Sequence[Tensor]) -> Tensor:
         """A loss whose gradient is that of the running gaps' root mean squares.
 
-        Each tap's tokens are [N, C, rows, columns]. They are standardised by the reals'.
+        Each tap's tokens are [N, positions, C], and `standardised`.
         """
-        real, fake = (
-            torch.stack([t.movedim(1, 3).flatten(0, 2) for t in ts]) for ts in (reals, fakes)
-        )
-        variance, centre = torch.var_mean(at_least_fp32(real), 1, keepdim=True)  # [taps, 1, C]
-        scale = (variance + 1e-8).rsqrt()
-        real, fake = (((x - centre) * scale).to(x.dtype) for x in (real, fake))
-        mean = at_least_fp32(fake).mean(1)
-        products = (_products(fake) - _products(real)) / real.shape[1]
-        return _along(self.mean_gap, mean) + COVARIANCE_WEIGHT * _along(self.product_gap, products)
+        means = torch.stack([at_least_fp32(fake).mean((0, 1)) for fake in fakes])
+        products = torch.stack(list(map(_product_gap, reals, fakes)))
+        return _along(self.mean_gap, means) + COVARIANCE_WEIGHT * _along(self.product_gap, products)
 
 
-def _products(tokens: Tensor) -> Tensor:
-    return at_least_fp32(tokens.mT @ tokens).flatten(1)
+def standardised(real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
+    """One tap's tokens [N, C, rows, columns] as [N, positions, C], in units of the reals'."""
+    real, fake = (tokens.movedim(1, 3).flatten(1, 2) for tokens in (real, fake))
+    centre = real.mean((0, 1))
+    real, fake = real - centre, fake - centre
+    variance = at_least_fp32(real).square().sum((0, 1)) / (real[..., 0].numel() - 1)
+    scale = (variance + 1e-8).rsqrt().to(real.dtype)
+    return real * scale, fake * scale
+
+
+def _product_gap(real: Tensor, fake: Tensor) -> Tensor:
+    real, fake = real.flatten(0, 1), fake.flatten(0, 1)
+    return (at_least_fp32(fake.T @ fake) - at_least_fp32(real.T @ real)).flatten() / len(real)
 
 
 def _along(running: Tensor, gap: Tensor) -> Tensor:

@@ -64,6 +64,8 @@ class Step:
         """
         for name, value in self.stage.knobs(progress, steps).items():
             self.knobs[name].fill_(value)
+        for optimizer in self.optimizers.values():
+            optimizer.refresh(steps)
         for slot, phase in enumerate(self.stage.phases):
             if steps % phase.every == 0:
                 inputs = self.inputs[phase]

@@ -112,8 +112,7 @@ class Watch:
     @cached_property
     def _distinct(self) -> np.ndarray:
         """One picture of each image, since its four crops would make the reals look alike."""
-        spread = self.job.pixels.spread(len(self.job.pixels))
-        return spread[np.sort(np.unique(self.job.pixels.rows[spread], return_index=True)[1])]
+        return self.job.pixels.distinct()
 
     def _offer(self, stage: Stage, values: dict[str, float], count: int) -> None:
         """The best model's own header holds its score, so the two cannot disagree."""

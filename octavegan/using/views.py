@@ -98,7 +98,7 @@ def columns_of(model: Sampler, batches: Iterable[tuple[Tensor, Tensor]], parts: 
 def _captioned(level: Level, parts: bool) -> dict[str, Tensor]:
     size = size_of(level.images)
     if level.upsampled is None or not parts:
-        return {str(size): level.images}
+        return {level.name or str(size): level.images}
     return {
         f"{size} upsampled": level.upsampled,
         f"{size} residual": RESIDUAL_GAIN * (level.images - level.upsampled),

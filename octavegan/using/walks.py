@@ -71,8 +71,11 @@ def walk(
         planes = start[:, split:].expand(len(share), -1)
         if not torch.equal(start[:, split:], end[:, split:]):
             planes = along_arc(start[:, split:], end[:, split:], share)
-        moving = torch.cat([model.between(start[:, :split], end[:, :split], share), planes], 1)
-        still, labels = first.expand_as(moving), label.expand(len(share))
+        labels = label.expand(len(share))
+        moving = torch.cat(
+            [model.between(start[:, :split], end[:, :split], share, labels), planes], 1
+        )
+        still = first.expand_as(moving)
         if vary == "fine":
             return Frames(still, labels, moving)
         return Frames(moving, labels, still if vary == "coarse" else None)

@@ -27,11 +27,13 @@ from tests.helpers import (
 from tests.reference import octave as reference
 
 EVERYTHING = {"method.augment": ["colour", "shift", "cutout"], "method.gamma": 0.3}
-EVERYTHING |= {"method.lr": 0.005, "method.critic_rate": 0.8}
+EVERYTHING |= {"method.lr": 0.005, "method.critic_rate": 0.8, "method.optimizer": "adam"}
 
 
-def paired(preset, classes, dtype):
-    config, plan = tiny_plan(preset, classes=classes, dtype=dtype, changes=EVERYTHING)
+def paired(preset, classes, dtype, changes=None):
+    config, plan = tiny_plan(
+        preset, classes=classes, dtype=dtype, changes=EVERYTHING | (changes or {})
+    )
     with torch.no_grad():
         for name, parameter in plan.nets.named_parameters():
             if name.endswith(("noise_strength", "spread_weight")):
@@ -46,16 +48,23 @@ def paired(preset, classes, dtype):
 
 
 @pytest.mark.parametrize(
-    ("preset", "classes"), [("octave", ()), ("octave", ("a", "b")), ("octave-scratch", ())]
+    ("preset", "classes", "changes"),
+    [
+        ("octave", (), {}),
+        ("octave", ("a", "b"), {"method.pixel_critic": True}),
+        ("octave", ("a", "b"), {"method.base": False}),
+        ("octave-scratch", (), {}),
+    ],
 )
-def test_steps_match_a_plain_float64_loop(preset, classes):
-    step, plain, found, batches = paired(preset, classes, torch.float64)
+def test_steps_match_a_plain_float64_loop(preset, classes, changes):
+    step, plain, found, batches = paired(preset, classes, torch.float64, changes)
     for index in (15, 16, 17):  # the penalty comes in the middle one
         batches.clear()
         step(0.0, index, 8 * index)
-        assert len(batches) == 1 + (index == 16)
+        assert len(batches) == 1 + (index == 16 and plain.has_pixel_critic)
         plain.step(batches)
-        for net in ("g.", "d.", "heads.")[: 3 if preset == "octave" else 2]:
+        assert found.keys() == plain.gradients.keys()
+        for net in {name.partition(".")[0] for name in found}:
             names = [name for name in plain.gradients if name.startswith(net)]
             assert relative_error(*([g[n] for n in names] for g in (found, plain.gradients))) < 1e-4
 
@@ -77,10 +86,10 @@ def test_working_precisions_stay_close_to_float64(dtype, tolerance):
             80,
             {"batch": 32, "gamma": 0.8, "frozen_side": 224, "max_width": 256, "minutes": 5},
         ),
-        (32, 50_000, 80, {"batch": 128, "gamma": 0.02, "frozen_side": 112, "augment": ("shift",)}),
-        (256, 50, 8, {"batch": 16, "augment": ("colour", "shift", "cutout")}),
-        (1024, 1_000_000, 8, {"batch": 4, "augment": ("shift",), "minutes": 89}),
-        (64, 2000, None, {"batch": 16, "max_width": 64, "minutes": 15}),
+        (32, 50_000, 80, {"batch": 128, "gamma": 0.02, "frozen_side": 112, "clusters": 128}),
+        (256, 50, 8, {"batch": 16, "clusters": 1, "pixel_critic": True}),
+        (1024, 1_000_000, 8, {"batch": 4, "base_images": 8192, "minutes": 89}),
+        (64, 2000, None, {"batch": 16, "max_width": 64, "minutes": 15, "pixel_critic": False}),
     ],
 )
 def test_settings_follow_from_the_data_and_the_hardware(
@@ -116,13 +125,13 @@ def test_any_size_and_kind_of_picture_trains(size, channels, levels):
     settings = {"data.channels": channels, "method.augment": ["colour", "shift", "cutout"]}
     run = train_tiny(noise_images(3, 48, channels), settings, preset="octave", size=size, images=8)
     model = octavegan.load(run)
-    assert list(octavegan.levels(model, [0]))[::3] == levels.split()
+    assert list(octavegan.levels(model, [0]))[1::3] == levels.split()
     assert model.sample([0]).shape == (1, *model.size[::-1], channels)
 
 
 def test_the_frozen_network_is_not_stored_and_not_needed_for_sampling(photos, tmp_path):
     (tmp_path / "dino").symlink_to(dino_folder())
-    run = train_tiny(photos, preset="octave", weights="dino")
+    run = train_tiny(photos, {"method.optimizer": "adam"}, preset="octave", weights="dino")
     assert run.checkpoint.stat().st_size < 5e6
     assert "dino" not in str(read_tensors(run.latest, "model")[0])
     run.config.write_text(run.config.read_text().replace(dino_folder().name, "gone"))

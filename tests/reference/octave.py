@@ -29,9 +29,56 @@ def styled(x, w, name, style, noise, doubles=False):
     return ROOT2 * act(x + w[f"{name}.bias"] + w[f"{name}.noise_strength"] * plane)
 
 
-def generator(w, noise, labels):
+def pooled(x, side):
+    return F.adaptive_avg_pool2d(x, side).flatten(-3)
+
+
+class Base:
+    """The mixture's clusters, written out at full length and used one image at a time."""
+
+    def __init__(self, mixture):
+        self.shape, self.shares = mixture.shape, mixture.shares.double()
+        self.own = {name: p.double() for name, p in mixture.named_parameters()}
+        self.means = self.own["origin"] + self.own["means"] @ self.own["basis"]
+        self.factors = self.own["factors"] @ self.own["basis"]
+        self.clusters, self.rank = self.factors.shape[:2]
+
+    def for_real(self, image, taps, label, noise, coin):
+        """The picture and the token map of the fake that meets this real."""
+        own, vector, summary = self.own, image.flatten(), pooled(image, 8)
+        if taps:
+            tokens = torch.einsum("dc,chw->dhw", own["projection.weight"], torch.cat(taps))
+            tokens = tokens - own["projection.mean"]
+            vector = torch.cat([vector, own["token_scale"] * tokens.flatten()])
+            summary = torch.cat([summary, pooled(tokens, 2)])
+        distances = (own["centres"] - own["summary_scale"] * summary).norm(dim=1)
+        cluster = min(self.shares[label].nonzero()[:, 0], key=lambda k: distances[k])
+        code, first, second = noise.split([self.rank, self.clusters, self.clusters])
+        if coin < 0.75:
+            found = (vector - self.means[cluster]) @ torch.linalg.pinv(self.factors[cluster], 1e-6)
+            code = 0.91**0.5 * found.clamp(-3, 3) + 0.3 * code
+        weights, blend = torch.zeros(self.clusters).double(), max(4 * (coin - 0.875), 0)
+        weights[cluster] += 1 - blend
+        weights[(self.shares[label] / (first**2 + second**2)).argmax()] += blend
+        vector = weights @ (self.means + code @ self.factors / weights.norm())
+        picture, tokens = vector.tensor_split([image.numel()])
+        return picture.view(self.shape), (tokens / own["token_scale"]).view(
+            32, *[2 * bool(taps)] * 2
+        )
+
+
+def generator(w, noise, labels, base=None, base_noise=0):
+    """`base` is a batch of pictures and one of token maps, which may be empty."""
     latent = w["g.start.weight"].shape[1]
-    z, planes = latent**0.5 * F.normalize(noise[:, :latent]), iter(noise[:, latent:].T)
+    z, planes = (
+        latent**0.5 * F.normalize(noise[:, :latent]),
+        iter(noise[:, latent + base_noise :].T),
+    )
+    if base:
+        seen = dense(pooled(base[0], 4), w, "g.base_styles.0", 1)
+        if base[1].numel():
+            seen = seen + dense(pooled(base[1], 2), w, "g.base_styles.1", 1)
+        z = latent**0.5 * F.normalize(seen) + noise[:, :latent] / 2
     z = (z + w["g.classes.weight"][labels]) / ROOT2 if "g.classes.weight" in w else z
     style = act(dense(act(dense(z, w, "g.mapping.0")), w, "g.mapping.1"))
 
@@ -39,15 +86,28 @@ def generator(w, noise, labels):
         m = dense(style, w, f"{name}.picture.style", 1) + 1
         return 0.25 * conv(x * m[:, :, None, None], w, f"{name}.picture.conv", 1)
 
-    x = dense(z, w, "g.start", 1).reshape(len(z), 4, 4, -1).permute(0, 3, 1, 2)
-    x = styled(x, w, "g.first", style, planes)
+    def at(side):
+        return F.adaptive_avg_pool2d(base[0], side)
+
+    def with_base(x, level):
+        """Up to 16 px, where every level is a coarse one."""
+        if not base:
+            return x
+        name, side = f"g.base_inputs.{level}", x.shape[2]
+        band = at(side) - F.interpolate(at(side // 2), side, mode="bilinear") if level else 0
+        x = (x + w[f"{name}.positions"]) / 2 + conv(at(side) + 4 * band, w, f"{name}.pixels", 2)
+        if base[1].numel():
+            x = x + conv(F.interpolate(base[1], side, mode="bilinear"), w, f"{name}.tokens", 0.7)
+        return x
+
+    x = dense(z, w, "g.start", 0.3 if base else 1).reshape(len(z), 4, 4, -1).permute(0, 3, 1, 2)
+    x = styled(with_base(x, 0), w, "g.first", style, planes)
     rgb = picture(x, "g")
-    for name in sorted({name[:11] for name in w if name.startswith("g.octaves.")}):
-        x = styled(
-            styled(x, w, f"{name}.up", style, planes, True), w, f"{name}.conv", style, planes
-        )
+    for level, name in enumerate(sorted({n[:11] for n in w if n.startswith("g.octaves.")}), 1):
+        x = with_base(styled(x, w, f"{name}.up", style, planes, True), level)
+        x = styled(x, w, f"{name}.conv", style, planes)
         rgb = F.interpolate(rgb, scale_factor=2, mode="bilinear") + picture(x, name)
-    return rgb
+    return rgb + base[0] if base else rgb
 
 
 def pixel_critic(w, images, labels):
@@ -84,7 +144,8 @@ class Trainer(PlainLoop):
     def __init__(self, nets, dino, *, side, taps, gamma):
         """`dino` is the transformers library's model, or None."""
         self.dino, self.side, self.taps, self.gamma = dino, side, taps if dino else (), gamma
-        self.gaps = {}
+        self.gaps, self.has_pixel_critic = {}, any(True for _ in nets["d"].parameters())
+        self.base = nets["g"].mixture and Base(nets["g"].mixture)
         super().__init__(nets)
 
     def optimizer(self, parameters):
@@ -99,13 +160,15 @@ class Trainer(PlainLoop):
     def step(self, batches):
         inputs, *lazy = batches
         for net, sign in (("d", -1), ("g", 1)):
-            fakes = generator(self.w, inputs.draws["noise"].double(), inputs.labels)
+            fakes = self._fakes(inputs)
             reals, fakes = (
                 self._augmented(self._reals(inputs), inputs, "reals"),
-                self._augmented(fakes, inputs, "fakes"),
+                self._augmented(fakes, inputs, "reals" if self.base else "fakes"),
             )
-            scores = [pixel_critic(self.w, x, inputs.labels) for x in (reals, fakes)]
-            loss, w = F.softplus(sign * (scores[0] - scores[1])).mean(), self.normalised("heads.")
+            loss, w = 0, self.normalised("heads.")
+            if self.has_pixel_critic:
+                scores = [pixel_critic(self.w, x, inputs.labels) for x in (reals, fakes)]
+                loss = F.softplus(sign * (scores[0] - scores[1])).mean()
             for index, pair in enumerate(
                 zip(self._tokens(reals), self._tokens(fakes), strict=True)
             ):
@@ -113,7 +176,11 @@ class Trainer(PlainLoop):
                 real, fake = joined.chunk(2)
                 loss = loss + F.softplus(sign * (real - fake)).mean() / len(self.taps)
                 if net == "g":
-                    loss = loss + 5 * self._moments(index, *pair) / len(self.taps)
+                    loss = loss + 15 * self._moments(index, *pair) / len(self.taps)
+                if net == "g" and self.base and index:
+                    gaps = (pair[1] - pair[0]) ** 2 / pair[0].var((0, 2, 3), keepdim=True)
+                    total = gaps[inputs.draws["pairs"] < 0.75].mean((1, 2, 3)).sum()
+                    loss = loss + 6 * total / (0.75 * len(gaps)) / (len(self.taps) - 1)
             self.descend(net, loss, inputs)
         for inputs in lazy:
             x = self._reals(inputs).requires_grad_()
@@ -122,6 +189,21 @@ class Trainer(PlainLoop):
             penalty = 8 * self.gamma * slope.square().sum((1, 2, 3)).mean()
             # The whole pixel critic takes the step, even where the gradient is zero.
             self.descend("d", penalty + 0 * scores.sum(), inputs)
+
+    def _fakes(self, inputs):
+        noise, labels = inputs.draws["noise"].double(), inputs.labels
+        if not self.base:
+            return generator(self.w, noise, labels)
+        reals, length = self._reals(inputs), self.base.rank + 2 * self.base.clusters
+        taps = self._tokens(self._augmented(reals, inputs, "reals"))[1:]
+        own = noise[:, self.w["g.start.weight"].shape[1] :][:, :length]
+        bases = [
+            self.base.for_real(reals[i], [tap[i] for tap in taps], labels[i], own[i], coin)
+            for i, coin in enumerate(inputs.draws["pairs"].tolist())
+        ]
+        return generator(
+            self.w, noise, labels, [*map(torch.stack, zip(*bases, strict=True))], length
+        )
 
     def _moments(self, tap, real, fake):
         """The running gaps' root mean squares, differentiated through this batch's share."""

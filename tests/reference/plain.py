@@ -13,7 +13,8 @@ class PlainLoop:
         tensors = {
             n: t.detach().double().contiguous().clone() for n, t in nets.state_dict().items()
         }
-        self.w = {name: tensors.pop(name).requires_grad_() for name, _ in nets.named_parameters()}
+        trained = [name for name, p in nets.named_parameters() if p.requires_grad]
+        self.w = {name: tensors.pop(name).requires_grad_() for name in trained}
         self.buffers = tensors
         self.average = {n: p.detach().clone() for n, p in self.w.items() if n.startswith("g.")}
         self.groups = {"g": list(self.average), "d": [n for n in self.w if n not in self.average]}

@@ -20,6 +20,25 @@ def distances(samples, patterns):
     return np.abs(samples[:, None].astype(int) - patterns).mean((2, 3, 4))
 
 
+def test_the_default_recipe_learns_what_its_base_cannot_hold():
+    """Averaging blurs these stripes away, since each picture has them at its own offset."""
+    random = np.random.default_rng(0)
+    rows = (np.arange(16)[:, None] + random.integers(4, size=(96, 1, 16))) % 4 < 2
+    pictures = (random.integers(40, 120, (96, 1, 1, 3)) + 100 * rows[..., None]).astype(np.uint8)
+    settings = {"method.max_width": 16, "method.head_width": 32, "method.rank": 3}
+    run = train_tiny(pictures, settings, preset="octave", images=2400, batch=16)
+    columns = octavegan.levels(octavegan.load(run), range(64))
+
+    def stripes(images):
+        """Two rows apart, a column of the data always differs by 100, and four apart by 0."""
+        two, four = (np.abs(images[:, n:].astype(int) - images[:, :-n]).mean() for n in (2, 4))
+        return two - four
+
+    print(stripes(pictures), stripes(columns["base"]), stripes(columns["16x16"]))
+    assert stripes(columns["base"]) < 25
+    assert stripes(columns["16x16"]) > 55
+
+
 def test_a_set_smaller_than_a_batch_is_learnt_whole():
     patterns = two_patterns()
     run = train_tiny(patterns, NARROW, preset="pggan", images=12_000, batch=16)

@@ -1,0 +1,60 @@
+"""Draws fakes from the bases of the batch's own reals, and pulls each toward its real.
+
+A critic only says that a fake looks wrong. A paired real says what it should have looked like, so
+every kind of picture in the data is taught, whether or not the generator ever draws it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from octavegan.nets.mixture import Mixture
+from octavegan.ops import at_least_fp32
+
+PAIRED_SHARE = 0.75
+CODE_NOISE = 0.3  # so that a code does not name one picture
+# These pairs have up to half of another cluster mixed in, as a walk has, and learn to shed it.
+BLENDED_SHARE = 0.125
+PIXEL_WEIGHT, PIXEL_FLOOR = 0.5, 0.01
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Each image has a U(0, 1) coin. A low one pairs its fake, and a very low one blends it."""
+
+    mixture: Mixture
+    place: slice  # of the mixture's noise in the generator's
+    weight: float
+
+    def noise(
+        self, noise: Tensor, reals: Tensor, taps: Sequence[Tensor], labels: Tensor, coins: Tensor
+    ) -> Tensor:
+        """`noise`, changed so that each fake comes from its real's cluster."""
+        mixture, drawn, coins = self.mixture, noise[:, self.place], coins[:, None]
+        weights, code = mixture.encode(mixture.describe(reals, taps), labels)
+        random_code = drawn[:, : mixture.rank]
+        near_code = (1 - CODE_NOISE**2) ** 0.5 * code + CODE_NOISE * random_code
+        code = torch.where(coins < PAIRED_SHARE, near_code, random_code)
+        blend = (1 - coins / BLENDED_SHARE).clamp(min=0) / 2
+        weights = torch.lerp(weights, mixture.weights(drawn, labels), blend)
+        own = mixture.noise_for(weights, code, labels)
+        return torch.cat([noise[:, : self.place.start], own, noise[:, self.place.stop :]], 1)
+
+    def token_gap(self, reals: Sequence[Tensor], fakes: Sequence[Tensor], coins: Tensor) -> Tensor:
+        """The mean squared gap of the paired fakes. Each tap's tokens are [N, positions, C]."""
+        gaps = [
+            at_least_fp32((fake - real).square()).mean((1, 2))
+            for real, fake in zip(reals, fakes, strict=True)
+        ]
+        return _over_pairs(torch.stack(gaps), coins)
+
+    def pixel_loss(self, reals: Tensor, fakes: Tensor, coins: Tensor) -> Tensor:
+        """A logarithm, which pulls hard only where the base nearly is the picture, as in drawings."""
+        gaps = (fakes - reals).abs().mean((1, 2, 3))
+        return PIXEL_WEIGHT * _over_pairs((gaps / PIXEL_FLOOR).log1p(), coins)
+
+
+def _over_pairs(values: Tensor, coins: Tensor) -> Tensor:
+    return (values * (coins < PAIRED_SHARE)).mean() / PAIRED_SHARE
