@@ -1,4 +1,4 @@
-"""Quality per minute: the default recipe beside a U-Net. Writes quality.json and grids as it goes."""
+"""Quality per minute: the default recipe beside a U-Net. It writes its results as it goes."""
 
 import json
 import os

@@ -9,7 +9,7 @@ from torch import Tensor
 # root mean square of pixels in [−1, 1].
 DUPLICATE_SHARE, DUPLICATE_RMS = 0.1, 0.02
 BLOCK = 512
-ROUNDS = 20
+ROUNDS, SETTLING_ROUNDS = 24, 6
 MAX_LEVERAGE = 0.6
 
 
@@ -40,7 +40,13 @@ def k_means(points: Tensor, clusters: int, least: int) -> Tensor:
             if counts.min() >= least or len(centres) == 1:
                 break
             kept[counts.argmin()] = False  # one at a time, since its points may save another
-        centres = (torch.zeros_like(centres).index_add_(0, members, points) / counts[:, None])[kept]
+        centres = torch.zeros_like(centres).index_add_(0, members, points) / counts[:, None]
+        if done < ROUNDS - SETTLING_ROUNDS and done % 3 == 2:
+            # A centre that only found outliers tries again where the clusters are largest.
+            small = counts < least
+            places = torch.multinomial(counts[members].float(), len(centres), replacement=True)
+            centres, kept = torch.where(small[:, None], points[places], centres), kept | small
+        centres = centres[kept]
     return members
 
 

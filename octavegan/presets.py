@@ -56,7 +56,7 @@ class RunConfig(Settings):
 
 def octave(cuda: bool) -> RunConfig:
     """Octaves of detail on a fitted base, judged through a frozen DINOv2."""
-    method = Octave(base=None, pixel_critic=None, optimizer=None, moment_weight=15)
+    method = Octave(base=None, pixel_critic=None, optimizer=None, moment_weight=25)
     return RunConfig(data=DataSettings(max_size=256 if cuda else 64), method=method)
 
 

@@ -12,7 +12,7 @@ from octavegan.pyramids import halvings
 GENTLE = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
 ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False, "optimizer": "adam"}
-# Without a CUDA GPU, narrow nets, few tokens and quick steps get further in the same minutes.
+# Without a CUDA GPU, narrow nets, nine blocks of DINOv2 and quick steps get further in the same minutes.
 ON_CUDA = {
     "base_width": 4096,
     "max_width": 256,
@@ -24,7 +24,7 @@ ELSEWHERE = {
     "base_width": 1024,
     "max_width": 64,
     "head_width": 128,
-    "taps": (0, 4, 8, 12),
+    "taps": (0, 3, 6, 9),
     "lr": 0.012,
     "critic_rate": 0.25,
 }
@@ -35,12 +35,13 @@ MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the
 CPU_STEP_BYTES = 3 * 2**30
 # Images that the base is fitted to. One costs about a fifth as much as a training image.
 FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192
-CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 36, 128, 16
+CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 24, 128, 16
+FEW_IMAGES = 160  # at which clusters are twice as large
 
 
 def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
     relative = math.prod(size) / THUMBNAIL_PIXELS
-    sides = (112, 224) if cuda else (70, 70)
+    sides = (112, 224) if cuda else (70, 84)
     # A run as short as a CPU's does not see through colour changes, and comes out washed.
     strong = ("colour", "shift", "cutout") if cuda else ("shift", "cutout")
     plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
@@ -64,7 +65,10 @@ def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object
         speed = min(torch.get_num_threads(), 4) / setup.dtype.itemsize  # 1 for two cores in bf16
         affordable = speed * FITTED_PER_MINUTE * minutes
     fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
-    clusters = min(max(min(fitted, len(setup.images)) // CLUSTER_IMAGES, 1), MAX_CLUSTERS)
+    count = min(fitted, len(setup.images))
+    # A small set is seen so often that small clusters would teach the generator to copy.
+    per_cluster = CLUSTER_IMAGES * (1 + FEW_IMAGES / count)
+    clusters = min(max(round(count / per_cluster), 1), MAX_CLUSTERS)
     return {
         "base_images": fitted,
         "clusters": 2 * clusters if setup.mirror else clusters,

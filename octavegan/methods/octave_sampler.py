@@ -40,7 +40,9 @@ class OctaveSampler(Sampler):
         latent, gaussian = self.generator.latent, self.generator.latent + mixture.rank
         moving = along_arc(start[:, :gaussian], end[:, :gaussian], share)
         ends = [mixture.weights(noise[:, latent:], labels[:1]) for noise in (start, end)]
-        own = mixture.noise_for(torch.lerp(ends[0], ends[1], share), moving[:, latent:], labels)
+        # The code moves evenly, and the cluster mostly near the middle, to keep blends brief.
+        eased = share**3 / (share**3 + (1 - share) ** 3)
+        own = mixture.noise_for(torch.lerp(ends[0], ends[1], eased), moving[:, latent:], labels)
         return torch.cat([moving[:, :latent], own], 1).cpu()
 
     def quieten(self, fresh: Collection[str]) -> None:

@@ -21,7 +21,9 @@ TOKEN_CHANNELS = 32
 MAX_BASIS = 512
 # So cold that a seed has one cluster, while a walk can still ask for any blend of them.
 TEMPERATURE = 1e-3
-MAX_CODE = 3.0  # a picture that the fit never saw may lie far outside its cluster
+# A Gaussian's tails overshoot its pictures, and draw haloes and double edges. So each coordinate
+# is LIMIT·tanh(SLOPE·code), which has the same variance.
+LIMIT, SLOPE = 1.8, 0.78
 THUMBNAIL, QUADRANTS = Size(8, 8), Size(2, 2)
 TINY = 1e-30
 
@@ -98,7 +100,7 @@ class Mixture(nn.Module):
         self.register_buffer("shares", torch.full((max(classes, 1), clusters), 1 / clusters))
 
     def forward(self, noise: Tensor, labels: Tensor) -> Base:
-        code, weights = noise[:, : self.rank], self.weights(noise, labels)
+        code, weights = LIMIT * (SLOPE * noise[:, : self.rank]).tanh(), self.weights(noise, labels)
         # Of unit length, so that a blend of clusters spreads as widely as each does.
         spread = F.normalize(weights, dim=1)[:, :, None] * code[:, None]  # [N, clusters, rank]
         coordinates = weights @ self.means + spread.flatten(1) @ self.factors.flatten(0, 1)
@@ -122,13 +124,14 @@ class Mixture(nn.Module):
         return Base(TRAINING.down(images, self.size), tokens)
 
     def encode(self, base: Base, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The nearest cluster of each one's class, one-hot, and its whitened coordinates there."""
+        """The nearest cluster of each one's class, one-hot, and its code there."""
         distances = self.centres.square().sum(1) - 2 * self.summary(base) @ self.centres.T
         clusters = distances.masked_fill(self.shares[labels] == 0, torch.inf).argmin(1)
         offsets = (self.flatten(base) - self.origin) @ self.basis.T - self.means[clusters]
         factors = self.factors[clusters]  # [N, rank, dimensions], with orthogonal rows
         code = (factors * offsets[:, None]).sum(2) / factors.square().sum(2).clamp(min=TINY)
-        return one_hot(clusters, self.clusters).to(code.dtype), code.clamp(-MAX_CODE, MAX_CODE)
+        code = (code / LIMIT).clamp(-0.98, 0.98).atanh() / SLOPE
+        return one_hot(clusters, self.clusters).to(code.dtype), code
 
     def summary(self, base: Base) -> Tensor:
         """What pictures are clustered by."""

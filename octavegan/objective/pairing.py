@@ -51,7 +51,7 @@ class Pairing:
         return _over_pairs(torch.stack(gaps), coins)
 
     def pixel_loss(self, reals: Tensor, fakes: Tensor, coins: Tensor) -> Tensor:
-        """A logarithm, which pulls hard only where the base nearly is the picture, as in drawings."""
+        """A logarithm: it pulls hard only where the base nearly is the picture, as in drawings."""
         gaps = (fakes - reals).abs().mean((1, 2, 3))
         return PIXEL_WEIGHT * _over_pairs((gaps / PIXEL_FLOOR).log1p(), coins)
 

@@ -116,8 +116,10 @@ class Panel:
                 stats["moment_gap"] = self.moments(real_tokens, fake_tokens)
                 loss = loss + self.moment_weight * stats["moment_gap"]
             if self.pairing:
-                deep = map(self.backbone.deep, (real_tokens, fake_tokens))
-                stats["pair_gap"] = self.pairing.token_gap(*deep, coins=inputs.draws["pairs"])
+                deep, coins = self.backbone.deep, inputs.draws["pairs"]
+                stats["pair_gap"] = self.pairing.token_gap(
+                    deep(real_tokens), deep(fake_tokens), coins
+                )
                 loss = loss + self.pairing.weight * stats["pair_gap"]
         if self.pairing:
             pixel_loss = self.pairing.pixel_loss(reals.images, fakes.images, inputs.draws["pairs"])

@@ -110,6 +110,26 @@ def test_settings_follow_from_the_data_and_the_hardware(
     assert found["head_width"] == 24
 
 
+def test_jitter_moves_a_picture_and_repeats_its_edge():
+    images, coins = torch.rand(2, 3, 32, 16), torch.tensor([[0.0] * 7, [0.99] * 7])
+    padded = torch.nn.functional.pad(images, (1, 1, 2, 2), "replicate")
+    expected = torch.stack([padded[0, :, 4:, 2:], padded[1, :, :-4, :-2]])
+    torch.testing.assert_close(augmented(images, coins, ["jitter"]), expected)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "message"),
+    [
+        ("octave-scratch", {"method.pixel_critic": False}, "need the pixel critic"),
+        ("octave", {"method.pixel_critic": False, "method.tasks.rotation": True}, "pixel critic"),
+        ("octave-scratch", {"method.base": True, "method.generator": "mine"}, "cannot read a base"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_refused(preset, settings, message, photos):
+    with pytest.raises(InputError, match=message):
+        train_tiny(photos, settings, preset=preset)
+
+
 def test_colour_changes_leave_transparency_alone():
     images = torch.rand(4, 4, 8, 8)
     changed = augmented(images, torch.rand(4, 7), ["colour"])

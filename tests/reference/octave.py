@@ -56,8 +56,9 @@ class Base:
         code, first, second = noise.split([self.rank, self.clusters, self.clusters])
         if coin < 0.75:
             found = (vector - self.means[cluster]) @ torch.linalg.pinv(self.factors[cluster], 1e-6)
-            code = 0.91**0.5 * found.clamp(-3, 3) + 0.3 * code
-        weights, blend = torch.zeros(self.clusters).double(), max(4 * (coin - 0.875), 0)
+            code = 0.91**0.5 * (found / 1.8).clamp(-0.98, 0.98).atanh() / 0.78 + 0.3 * code
+        code = 1.8 * (0.78 * code).tanh()
+        weights, blend = torch.zeros(self.clusters).double(), max(0.5 - 4 * coin, 0)
         weights[cluster] += 1 - blend
         weights[(self.shares[label] / (first**2 + second**2)).argmax()] += blend
         vector = weights @ (self.means + code @ self.factors / weights.norm())
@@ -161,6 +162,7 @@ class Trainer(PlainLoop):
         inputs, *lazy = batches
         for net, sign in (("d", -1), ("g", 1)):
             fakes = self._fakes(inputs)
+            gaps = (fakes - self._reals(inputs)).abs().mean((1, 2, 3))
             reals, fakes = (
                 self._augmented(self._reals(inputs), inputs, "reals"),
                 self._augmented(fakes, inputs, "reals" if self.base else "fakes"),
@@ -176,11 +178,14 @@ class Trainer(PlainLoop):
                 real, fake = joined.chunk(2)
                 loss = loss + F.softplus(sign * (real - fake)).mean() / len(self.taps)
                 if net == "g":
-                    loss = loss + 15 * self._moments(index, *pair) / len(self.taps)
+                    loss = loss + 25 * self._moments(index, *pair) / len(self.taps)
                 if net == "g" and self.base and index:
-                    gaps = (pair[1] - pair[0]) ** 2 / pair[0].var((0, 2, 3), keepdim=True)
-                    total = gaps[inputs.draws["pairs"] < 0.75].mean((1, 2, 3)).sum()
+                    squares = (pair[1] - pair[0]) ** 2 / pair[0].var((0, 2, 3), keepdim=True)
+                    total = squares[inputs.draws["pairs"] < 0.75].mean((1, 2, 3)).sum()
                     loss = loss + 6 * total / (0.75 * len(gaps)) / (len(self.taps) - 1)
+            if net == "g" and self.base:
+                total = (1 + 100 * gaps[inputs.draws["pairs"] < 0.75]).log().sum()
+                loss = loss + 3 * total / (0.75 * len(gaps))
             self.descend(net, loss, inputs)
         for inputs in lazy:
             x = self._reals(inputs).requires_grad_()
