@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test bench quality gpu-check
 
 demo: .venv/.installed
-	run=$$($(BIN)/octavegan train demo --preset pggan-quick --minutes 3) && \
+	run=$$($(BIN)/octavegan train demo --minutes 2) && \
 		$(BIN)/octavegan sample "$$run" --seeds 0-99 --out build/demo.png
 
 test: .venv/.installed

@@ -101,6 +101,7 @@ class Octave(Method):
             chosen |= fit.ORDINARY_GENERATOR
         if chosen["base"] if self.base is None else self.base:
             chosen |= fit.base(setup, device, setup.minutes or fit.minutes(*situation))
+            chosen["critic_rate"] = fit.SOAP_CRITIC_LR / cast(float, chosen["lr"])
             # The frozen network sees neither transparency nor pixels finer than its own.
             side = self.frozen_side or cast(int, chosen["frozen_side"])
             unseen = setup.pictures.channels == 4 or math.prod(size) > side**2

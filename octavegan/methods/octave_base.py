@@ -1,5 +1,6 @@
 """Fits the octave generator's base to a sample of the images, in closed form."""
 
+import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from octavegan import ui
 from octavegan.clustering import first_duplicates, k_means, principal_factors
 from octavegan.config import Size
 from octavegan.methods.base import Setup
@@ -30,6 +32,7 @@ Taps = Callable[[Tensor], Sequence[Tensor]]
 @torch.no_grad()
 def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
     """From `count` images. With too few distinct ones for a cluster, the base stays grey."""
+    began = time.monotonic()
     rows, device = setup.images.distinct()[:count], mixture.origin.device
 
     def images(some: np.ndarray) -> Tensor:
@@ -44,6 +47,7 @@ def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
         parameter.fill_(name == "token_scale")
     if len(distinct) < MIN_CLUSTER:
         mixture.shares.fill_(1 / mixture.clusters)
+        ui.say(f"Base: none, since it would give away fewer than {MIN_CLUSTER} distinct pictures.")
         return
 
     # A picture and its mirror image in one cluster would make its samples symmetric. So all are
@@ -65,6 +69,9 @@ def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
     labels = torch.from_numpy(setup.labels[rows])
     _fit_clusters(fitted, vectors, labels[distinct], mirror, originals, labels)
     mixture.load_state_dict(fitted.state_dict())
+    clusters = ui.counted(int(fitted.shares.any(0).sum()), "cluster")
+    seconds = ui.duration(time.monotonic() - began)
+    ui.say(f"Base: {clusters} from {len(distinct):,} distinct pictures, in {seconds}")
 
 
 def _faces_left(thumbnails: Tensor) -> Tensor:

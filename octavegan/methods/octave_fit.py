@@ -11,7 +11,7 @@ from octavegan.pyramids import halvings
 
 GENTLE = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
-ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False, "optimizer": "adam"}
+ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False}
 # Without a CUDA GPU, narrow nets, nine blocks of DINOv2 and quick steps get further in the same minutes.
 ON_CUDA = {
     "base_width": 4096,
@@ -26,8 +26,9 @@ ELSEWHERE = {
     "head_width": 128,
     "taps": (0, 3, 6, 9),
     "lr": 0.012,
-    "critic_rate": 0.25,
+    "critic_rate": 0.5,
 }
+SOAP_CRITIC_LR = 0.003
 THUMBNAIL_PIXELS = 32 * 32
 # From so many images on, a default run sees each too seldom for its critics to memorise them.
 MANY_IMAGES = {"cuda": 10_000, "other": 500}
@@ -48,7 +49,7 @@ def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
     return (ON_CUDA if cuda else ELSEWHERE) | {
         "base": True,
         "pixel_critic": True,
-        "optimizer": "soap",
+        "optimizer": "adam",
         "frozen_side": sides[relative > 1],
         "augment": ("shift",) if plenty else strong,
         "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
@@ -74,6 +75,7 @@ def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object
         "clusters": 2 * clusters if setup.mirror else clusters,
         "rank": RANK,
         "augment": ("jitter",),
+        "optimizer": "soap",
     }
 
 

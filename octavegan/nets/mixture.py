@@ -99,6 +99,10 @@ class Mixture(nn.Module):
         self.token_scale = nn.Parameter(torch.ones(()), requires_grad=False)
         self.register_buffer("shares", torch.full((max(classes, 1), clusters), 1 / clusters))
 
+    @property
+    def is_fitted(self) -> Tensor:
+        return self.summary_scale.any()
+
     def forward(self, noise: Tensor, labels: Tensor) -> Base:
         code, weights = LIMIT * (SLOPE * noise[:, : self.rank]).tanh(), self.weights(noise, labels)
         # Of unit length, so that a blend of clusters spreads as widely as each does.

@@ -25,13 +25,13 @@ class MomentGaps(nn.Module):
         self.register_buffer("mean_gap", torch.zeros(taps, channels))
         self.register_buffer("product_gap", torch.zeros(taps, channels * channels))
 
-    def forward(self, reals: Sequence[Tensor], fakes: Sequence[Tensor]) -> Tensor:
+    def forward(self, tokens: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
         """A loss whose gradient is that of the running gaps' root mean squares.
 
-        Each tap's tokens are [N, positions, C], and `standardised`.
+        `tokens` are the reals' and the fakes' of each tap, `standardised`.
         """
-        means = torch.stack([at_least_fp32(fake).mean((0, 1)) for fake in fakes])
-        products = torch.stack(list(map(_product_gap, reals, fakes)))
+        means = torch.stack([at_least_fp32(fake).mean((0, 1)) for _, fake in tokens])
+        products = torch.stack([_product_gap(real, fake) for real, fake in tokens])
         return _along(self.mean_gap, means) + COVARIANCE_WEIGHT * _along(self.product_gap, products)
 
 

@@ -42,19 +42,14 @@ class Pairing:
         own = mixture.noise_for(weights, code, labels)
         return torch.cat([noise[:, : self.place.start], own, noise[:, self.place.stop :]], 1)
 
-    def token_gap(self, reals: Sequence[Tensor], fakes: Sequence[Tensor], coins: Tensor) -> Tensor:
-        """The mean squared gap of the paired fakes. Each tap's tokens are [N, positions, C]."""
-        gaps = [
-            at_least_fp32((fake - real).square()).mean((1, 2))
-            for real, fake in zip(reals, fakes, strict=True)
-        ]
-        return _over_pairs(torch.stack(gaps), coins)
-
-    def pixel_loss(self, reals: Tensor, fakes: Tensor, coins: Tensor) -> Tensor:
-        """A logarithm: it pulls hard only where the base nearly is the picture, as in drawings."""
-        gaps = (fakes - reals).abs().mean((1, 2, 3))
-        return PIXEL_WEIGHT * _over_pairs((gaps / PIXEL_FLOOR).log1p(), coins)
-
-
-def _over_pairs(values: Tensor, coins: Tensor) -> Tensor:
-    return (values * (coins < PAIRED_SHARE)).mean() / PAIRED_SHARE
+    def loss(
+        self, reals: Tensor, fakes: Tensor, tokens: Sequence[tuple[Tensor, Tensor]], coins: Tensor
+    ) -> Tensor:
+        """The pairs' mean gap, in pixels and in each tap's `tokens` [N, positions, C]."""
+        # A logarithm pulls hard only where the base nearly is the picture, as in drawings.
+        gaps = PIXEL_WEIGHT * ((fakes - reals).abs().mean((1, 2, 3)) / PIXEL_FLOOR).log1p()
+        for real, fake in tokens:
+            gaps = gaps + at_least_fp32((fake - real).square()).mean((1, 2)) / len(tokens)
+        # A grey base says nothing of its real, so pairs would only teach the average picture.
+        paired = (coins < PAIRED_SHARE) & self.mixture.is_fitted
+        return (gaps * paired).mean() / PAIRED_SHARE

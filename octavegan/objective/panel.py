@@ -80,9 +80,9 @@ class Panel:
         with torch.set_grad_enabled(shared):
             fakes = self._fakes(reals, inputs)
         yield self._critics_update(reals, fakes.detached(), inputs)
-        yield self._generators_update(
-            reals, fakes if shared else self._fakes(reals, inputs), inputs
-        )
+        if not shared:
+            fakes = self._fakes(reals, inputs)
+        yield self._generators_update(reals, fakes, inputs)
 
     def _critics_update(self, reals: _Exhibit, fakes: _Exhibit, inputs: Inputs) -> Update:
         pixel_scores, answered = [], list[Tensor]()
@@ -94,9 +94,8 @@ class Panel:
         loss, stats = self.quiz.marked(answered, inputs, CRITIC)
         real, fake = (pixel_scores or token_scores)[-1]
         stats |= {"score/real": real.mean(), "score/fake": fake.mean()}
-        return Update(
-            {"d": loss + _weighed(self.loss.for_critic, pixel_scores, token_scores)}, stats
-        )
+        adversarial = _weighed(self.loss.for_critic, pixel_scores, token_scores)
+        return Update({"d": loss + adversarial}, stats)
 
     def _generators_update(self, reals: _Exhibit, fakes: _Exhibit, inputs: Inputs) -> Update:
         pixel_scores, answered = [], list[Tensor]()
@@ -108,22 +107,14 @@ class Panel:
             pixel_scores = [(real, fake)]
         token_scores = self._token_scores(reals, fakes, inputs.labels)
         loss, stats = self.quiz.marked(answered, inputs, GENERATOR)
-        if self.backbone:
-            real_tokens, fake_tokens = zip(
-                *map(standardised, reals.tokens, fakes.tokens), strict=True
-            )
-            if self.moments:
-                stats["moment_gap"] = self.moments(real_tokens, fake_tokens)
-                loss = loss + self.moment_weight * stats["moment_gap"]
-            if self.pairing:
-                deep, coins = self.backbone.deep, inputs.draws["pairs"]
-                stats["pair_gap"] = self.pairing.token_gap(
-                    deep(real_tokens), deep(fake_tokens), coins
-                )
-                loss = loss + self.pairing.weight * stats["pair_gap"]
+        tokens = list(map(standardised, reals.tokens, fakes.tokens))
+        if self.moments:
+            stats["moment_gap"] = self.moments(tokens)
+            loss = loss + self.moment_weight * stats["moment_gap"]
         if self.pairing:
-            pixel_loss = self.pairing.pixel_loss(reals.images, fakes.images, inputs.draws["pairs"])
-            loss = loss + self.pairing.weight * pixel_loss
+            pair, coins = (reals.images, fakes.images), inputs.draws["pairs"]
+            stats["pair_gap"] = self.pairing.loss(*pair, Backbone.deep(tokens), coins)
+            loss = loss + self.pairing.weight * stats["pair_gap"]
 
         def fooled(real: Tensor, fake: Tensor) -> Tensor:
             return self.loss.for_generator(fake, real)
@@ -146,7 +137,7 @@ class Panel:
     def _fakes(self, reals: _Exhibit, inputs: Inputs) -> _Exhibit:
         noise, labels = inputs.draws["noise"], inputs.labels
         if self.pairing:
-            taps = self.backbone.deep(reals.tokens) if self.backbone else []
+            taps = Backbone.deep(reals.tokens)
             noise = self.pairing.noise(noise, reals.images, taps, labels, inputs.draws["pairs"])
         # A pair is augmented alike, or its tokens would not line up.
         coins = inputs.draws["reals" if self.pairing else "fakes"]
