@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from octavegan.errors import InputError, Interrupted, TrainingError
 from octavegan.extensions import register
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ImageSet",
     "InputError",

@@ -24,11 +24,11 @@ def test_a_version_1_run_resumes_from_the_middle_of_its_fade():
     assert [(line["images"], line["alpha"]) for line in read_log(run)[-2:]] == [(56, 0.5), (80, 1)]
 
 
-@pytest.mark.parametrize("preset", ["lapgan-lsun", "ss-sscgan", "octave"])
+@pytest.mark.parametrize("preset", ["lapgan-lsun", "ss-sscgan", "octave", "octave-base"])
 def test_the_other_methods_version_1_runs_draw_what_they_drew_and_resume(preset):
     stored = STORED / f"v1-{preset}"
     expected = np.load(stored / "seeds-0-3.npy").astype(int)
     assert np.abs(octavegan.load(stored).sample(range(4)) - expected).max() <= 1
-    weights = dino_folder() if preset == "octave" else None
+    weights = dino_folder() if preset.startswith("octave") else None
     run = octavegan.resume(shutil.copytree(stored, "run"), weights=weights)
     assert read_log(run)[-1]["images"] == 80

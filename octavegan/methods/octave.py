@@ -229,7 +229,10 @@ class Octave(Method):
             return Backbone.deep(panel.backbone(augmented(images, coins, panel.augmentations)))
 
         if panel.pairing:
-            octave_base.fit(panel.pairing.mixture, setup, known(self.base_images), taps_of)
+            mixture, whole = panel.pairing.mixture, setup.pictures.size
+            needed = max(math.prod(mixture.size), known(self.frozen_side) ** 2)
+            size = next((size for size in halvings(whole, 4) if math.prod(size) >= needed), whole)
+            octave_base.fit(mixture, setup, known(self.base_images), size, taps_of)
 
     def _panel(
         self, setup: Setup, generator: nn.Module, noise_size: int, pairing: Pairing | None

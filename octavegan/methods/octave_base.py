@@ -1,5 +1,6 @@
 """Fits the octave generator's base to a sample of the images, in closed form."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -20,7 +21,7 @@ from octavegan.pyramids import TRAINING
 MIN_CLUSTER, PICTURES_PER_FACTOR = 12, 3
 MAX_CLUSTER = 256  # of its pictures are enough to fit it
 COMPARED = Size(16, 16)  # the size at which duplicates are sought
-PROJECTION_IMAGES, BATCH = 192, 32
+PROBES, BATCH, BATCH_PIXELS = 192, 32, 2**21
 # The tokens' spread over the pixels': in a sample, and in what samples are clustered by.
 TOKEN_WEIGHT, SUMMARY_TOKEN_WEIGHT = 1.0, 2.0
 CLASS_WEIGHT, CLASS_VALUES = 2.0, 32
@@ -30,16 +31,18 @@ Taps = Callable[[Tensor], Sequence[Tensor]]
 
 
 @torch.no_grad()
-def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
-    """From `count` images. With too few distinct ones for a cluster, the base stays grey."""
+def fit(mixture: Mixture, setup: Setup, count: int, size: Size, taps_of: Taps) -> None:
+    """From `count` images at that `size`. With too few distinct ones, the base stays grey."""
     began = time.monotonic()
-    rows, device = setup.images.distinct()[:count], mixture.origin.device
+    rows, unseen = np.split(setup.images.distinct(), [count])
+    device = mixture.origin.device
 
     def images(some: np.ndarray) -> Tensor:
-        return from_pixels(torch.tensor(setup.images[some], device=device))
+        return TRAINING.down(from_pixels(torch.tensor(setup.images[some], device=device)), size)
 
     def batches(some: np.ndarray) -> list[np.ndarray]:
-        return np.split(some, range(BATCH, len(some), BATCH))
+        step = min(max(BATCH_PIXELS // math.prod(setup.images.size), 1), BATCH)
+        return np.split(some, range(step, len(some), step))
 
     thumbnails = torch.cat([TRAINING.down(images(b), COMPARED).cpu() for b in batches(rows)])
     distinct, originals = first_duplicates(thumbnails).unique(return_inverse=True)
@@ -47,7 +50,7 @@ def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
         parameter.fill_(name == "token_scale")
     if len(distinct) < MIN_CLUSTER:
         mixture.shares.fill_(1 / mixture.clusters)
-        ui.say(f"Base: none, since it would give away fewer than {MIN_CLUSTER} distinct pictures.")
+        ui.say(f"Base: plain grey, since averages need at least {MIN_CLUSTER} distinct pictures")
         return
 
     # A picture and its mirror image in one cluster would make its samples symmetric. So all are
@@ -56,7 +59,7 @@ def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
     turned = _faces_left(thumbnails[distinct]) & mirror
     kept = rows[distinct.numpy()]
     if projection := mixture.projection:
-        some = map(images, batches(kept[:PROJECTION_IMAGES]))
+        some = map(images, batches(kept[:PROBES]))
         views = (view for batch in some for view in ([batch, batch.flip(3)] if mirror else [batch]))
         _fit_projection(projection, torch.cat([projection.joined(taps_of(v)).cpu() for v in views]))
     vectors = torch.empty(len(kept), len(mixture.origin))
@@ -69,6 +72,19 @@ def fit(mixture: Mixture, setup: Setup, count: int, taps_of: Taps) -> None:
     labels = torch.from_numpy(setup.labels[rows])
     _fit_clusters(fitted, vectors, labels[distinct], mirror, originals, labels)
     mixture.load_state_dict(fitted.state_dict())
+
+    def code_variance(some: np.ndarray) -> Tensor:
+        codes = []
+        for batch in batches(some[:PROBES]):
+            reals, own = images(batch), torch.tensor(setup.labels[batch], device=device)
+            codes.append(mixture.encode(mixture.describe(reals, taps_of(reals)), own)[1])
+        return torch.cat(codes).square().mean() + EPSILON
+
+    if len(unseen) >= MIN_CLUSTER:
+        # Components fit their own pictures best, and the rest get smaller codes. The generator would
+        # learn to amplify those, and then overshoot on a seed's.
+        ratio = (code_variance(unseen) / code_variance(rows)).clamp(max=1)
+        mixture.factors.mul_(((len(rows) + ratio * len(unseen)) / (len(rows) + len(unseen))).sqrt())
     clusters = ui.counted(int(fitted.shares.any(0).sum()), "cluster")
     seconds = ui.duration(time.monotonic() - began)
     ui.say(f"Base: {clusters} from {len(distinct):,} distinct pictures, in {seconds}")
@@ -107,8 +123,9 @@ def _fit_clusters(
     """`vectors` are distinct. For the shares, each image counts as the one of its `originals`."""
     summaries = _balance(mixture, vectors)
     if len(mixture.shares) > 1:
-        # Classes get clusters of their own, but one that is too small joins another.
+        # Classes get clusters of their own, but one that is too small goes by its looks.
         directions = torch.randn(len(mixture.shares), CLASS_VALUES) / CLASS_VALUES**0.5
+        directions[labels.bincount(minlength=len(directions)) < MIN_CLUSTER] = 0
         summaries = torch.cat([summaries, CLASS_WEIGHT * directions[labels]], 1)
     most = mixture.clusters // 2 if mirror else mixture.clusters
     members = k_means(summaries, max(min(most, len(vectors) // MIN_CLUSTER), 1), MIN_CLUSTER)

@@ -36,6 +36,7 @@ MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the
 CPU_STEP_BYTES = 3 * 2**30
 # Images that the base is fitted to. One costs about a fifth as much as a training image.
 FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192
+SLOW_PIXELS = 300 * 300
 CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 24, 128, 16
 FEW_IMAGES = 160  # at which clusters are twice as large
 
@@ -58,13 +59,12 @@ def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
 
 def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object]:
     """Settings for a generator with a base, whose fit must be a small part of the run."""
+    # 1 for two cores in bf16. Large pictures take longer to read than to pass through DINOv2.
+    speed = 4 if device.type == "cuda" else min(torch.get_num_threads(), 4) / setup.dtype.itemsize
+    speed /= max(math.prod(setup.pictures.size) / SLOW_PIXELS, 1)
+    affordable = speed * FITTED_PER_MINUTE * minutes
     if setup.length:
         affordable = setup.length / IMAGES_PER_FITTED
-    elif device.type == "cuda":
-        affordable = 4 * FITTED_PER_MINUTE * minutes
-    else:
-        speed = min(torch.get_num_threads(), 4) / setup.dtype.itemsize  # 1 for two cores in bf16
-        affordable = speed * FITTED_PER_MINUTE * minutes
     fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
     count = min(fitted, len(setup.images))
     # A small set is seen so often that small clusters would teach the generator to copy.

@@ -20,13 +20,13 @@ from octavegan.storage import read_tensors
 from tests.helpers import drawings, noise_images, setup_of, train_tiny
 
 
-def fitted(pixels, labels=None, clusters=16, rank=8, mirror=False):
+def fitted(pixels, labels=None, clusters=16, rank=8, mirror=False, count=None):
     labels = np.zeros(len(pixels), np.int64) if labels is None else labels
     setup = replace(setup_of(4, mirror=mirror), images=View.of(pixels), labels=labels)
     size = Size(pixels.shape[2], pixels.shape[1])
     mixture = Mixture(size, pixels.shape[3], labels.max() + 1, clusters, rank, None)
     with seeded(0):
-        fit(mixture, setup, len(pixels), lambda images: [])
+        fit(mixture, setup, count or len(pixels), size, lambda images: [])
     return mixture
 
 
@@ -72,6 +72,14 @@ def test_a_samples_own_code_draws_it_again():
         base = mixture(0.5 * torch.randn(200, mixture.noise_size), labels)
     again = mixture(mixture.noise_for(*mixture.encode(base, labels), labels), labels)
     assert ((again.picture - base.picture).abs().amax((1, 2, 3)) < 1e-3).float().mean() > 0.9
+
+
+def test_pictures_that_the_fit_never_saw_get_codes_as_large_as_a_seeds():
+    pixels = noise_images(1000, 8)
+    mixture = fitted(pixels, clusters=2, count=60)
+    base = mixture.describe(from_pixels(torch.tensor(pixels)), [])
+    codes = mixture.encode(base, torch.zeros(1000).long())[1]
+    assert codes[codes != 0].std() > 0.7
 
 
 def test_a_rare_kind_keeps_its_share():
