@@ -101,6 +101,10 @@ class Sampler(nn.Module):
         )
         return torch.lerp(means[places], code(noise, labels), share)
 
+    def guesses(self, target: Tensor, labels: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        """Batches of noise and labels, from among `labels`, that may draw near to `target`."""
+        return []
+
     def quieten(self, fresh: Collection[str]) -> None:
         """Keeps the named, untrained weights from spoiling what the trained ones draw."""
 

@@ -1,12 +1,13 @@
 """The octave generator from outside: truncation, levels and walks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor
 
 from octavegan.nets.mixture import Base
 from octavegan.nets.octave import Generator
+from octavegan.pyramids import TRAINING
 from octavegan.sampler import Level, Pictures, Sampler, along_arc
 
 
@@ -44,6 +45,21 @@ class OctaveSampler(Sampler):
         eased = share**3 / (share**3 + (1 - share) ** 3)
         own = mixture.noise_for(torch.lerp(ends[0], ends[1], eased), moving[:, latent:], labels)
         return torch.cat([moving[:, :latent], own], 1).cpu()
+
+    def guesses(self, target: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """One for each cluster, since a gradient cannot lead from one to another."""
+        if not (mixture := self.generator.mixture):
+            return
+        shares, likeliest = mixture.shares[labels].max(0)
+        codes, labels = (
+            mixture.nearest_codes(TRAINING.down(target, mixture.size)),
+            labels[likeliest],
+        )
+        own = mixture.noise_for(torch.eye(mixture.clusters).to(codes), codes, labels)
+        for rows in shares.nonzero()[:, 0].split(self.batch_size()):
+            noise = own.new_zeros(len(rows), self.noise_size)
+            noise[:, self.generator.base_noise] = own[rows]
+            yield noise, labels[rows]
 
     def quieten(self, fresh: Collection[str]) -> None:
         for name in fresh:

@@ -47,6 +47,10 @@ def _fitted(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(shape), requires_grad=False)
 
 
+def _code_of(coordinates: Tensor) -> Tensor:
+    return (coordinates / LIMIT).clamp(-0.98, 0.98).atanh() / SLOPE
+
+
 class TokenProjection(nn.Module):
     """From the frozen network's taps to a small map of their leading principal components."""
 
@@ -133,9 +137,18 @@ class Mixture(nn.Module):
         clusters = distances.masked_fill(self.shares[labels] == 0, torch.inf).argmin(1)
         offsets = (self.flatten(base) - self.origin) @ self.basis.T - self.means[clusters]
         factors = self.factors[clusters]  # [N, rank, dimensions], with orthogonal rows
-        code = (factors * offsets[:, None]).sum(2) / factors.square().sum(2).clamp(min=TINY)
-        code = (code / LIMIT).clamp(-0.98, 0.98).atanh() / SLOPE
-        return one_hot(clusters, self.clusters).to(code.dtype), code
+        found = (factors * offsets[:, None]).sum(2) / factors.square().sum(2).clamp(min=TINY)
+        return one_hot(clusters, self.clusters).to(found.dtype), _code_of(found)
+
+    def nearest_codes(self, picture: Tensor) -> Tensor:
+        """For one picture with no tokens, the least-squares code in every cluster."""
+        pixels = picture.numel()
+        basis = self.basis[:, :pixels]
+        gram = basis @ basis.T
+        offsets = basis @ (picture.flatten() - self.origin[:pixels]) - self.means @ gram
+        normal = (self.factors @ gram @ self.factors.mT).cpu() + torch.eye(self.rank)  # a ridge
+        found = torch.linalg.solve(normal, (self.factors * offsets[:, None]).sum(2).cpu())
+        return _code_of(found.to(picture))
 
     def summary(self, base: Base) -> Tensor:
         """What pictures are clustered by."""

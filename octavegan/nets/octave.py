@@ -53,8 +53,8 @@ class StyledConv(nn.Module):
         # Leaky ReLU commutes with its gain of √2, which is cheaper to apply to these small terms.
         gains = HE_GAIN * (factors.square() @ energy + 1e-8).rsqrt()
         x = _cut(self.conv(x * _planes(factors, x)), noise)
-        x = torch.addcmul((HE_GAIN * self.bias).to(x.dtype), x, _planes(gains, x))
-        return leaky(x + (HE_GAIN * self.noise_strength * noise).to(x.dtype))
+        x = (x * _planes(gains, x)).add_((HE_GAIN * self.bias).to(x.dtype))
+        return leaky(x.add_((HE_GAIN * self.noise_strength * noise).to(x.dtype)))
 
 
 class StyledPicture(nn.Module):
@@ -101,7 +101,7 @@ class BaseInput(nn.Module):
             x = (x + self.positions.to(x.dtype)) / 2
         if self.tokens and tokens is not None:
             x = x + self.tokens(F.interpolate(tokens, x.shape[2:], mode="bilinear").to(x.dtype))
-        return x + self.pixels(pixels.to(x.dtype))
+        return self.pixels(pixels.to(x.dtype)).add_(x)
 
 
 class Generator(nn.Module):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -75,15 +76,23 @@ class _Search:
 
     @torch.no_grad()
     def best_seeds(self, class_name: str | None) -> tuple[Tensor, Tensor]:
-        def inputs(seeds: list[int]) -> tuple[Tensor, Tensor]:
-            labels = self.model.labels(seeds, class_name)
-            return self.model.draw(seeds).to(self.model.device), labels.to(self.model.device)
-
-        count, batch = max(CANDIDATES, len(self.model.classes)), self.model.batch_size()
-        errors = [
-            self.errors(*inputs(seeds.tolist())) for seeds in torch.arange(count).split(batch)
-        ]
-        return inputs(torch.cat(errors).argsort()[: min(STARTS, 2 * batch)].tolist())
+        model, batch = self.model, self.model.batch_size()
+        seeds = range(max(CANDIDATES, len(model.classes)))
+        labels = model.labels(seeds, class_name).to(model.device)
+        drawn = (
+            (
+                model.draw(seeds[first : first + batch]).to(model.device),
+                labels[first : first + batch],
+            )
+            for first in seeds[::batch]
+        )
+        kept: list[Tensor] = []  # errors, noise and labels
+        for some in chain(drawn, model.guesses(self.target, labels.unique())):
+            found = [self.errors(*some), *some]
+            joined = [torch.cat(pair) for pair in zip(kept, found, strict=True)] if kept else found
+            best = joined[0].argsort(stable=True)[: min(STARTS, 2 * batch)]
+            kept = [part[best] for part in joined]
+        return kept[1], kept[2]
 
     def descend(self, noise: Tensor, labels: Tensor, steps: int, rough: bool) -> Tensor:
         """The best of all that it passes. A `rough` search leaves the noise planes alone."""

@@ -194,6 +194,13 @@ def test_a_walk_between_clusters_has_no_jump_and_ends_on_its_seeds():
     )
 
 
+def test_projection_finds_the_cluster_and_the_code_at_once():
+    run = train_tiny(drawings(), {"method.base_images": 600}, preset="octave-scratch", images=4)
+    model = octavegan.load(run)
+    for target in model.sample(range(1000, 1004)):
+        assert octavegan.project(model, target, steps=1).psnr > 30
+
+
 def test_truncation_keeps_every_kind_of_picture():
     model = octavegan.load(train_tiny(drawings(), preset="octave-scratch", images=4))
     free, safe = (from_pixels(torch.tensor(model.sample(range(60), truncation=t))) for t in (1, 0))
