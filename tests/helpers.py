@@ -37,6 +37,7 @@ def noise_images(count, side=16, channels=3, seed=0):
 def tiny_settings(preset):
     if preset.startswith("octave"):
         frozen = {"method.frozen_side": 28, "method.taps": (0, 2), "method.head_width": 8}
+        frozen["method.pair_weight"] = 6  # which so few images would not get
         return TINY | frozen | ({"train.weights": str(dino_folder())} if preset == "octave" else {})
     return TINY if preset.startswith("pggan") else {"method.latent": 8, "method.width_scale": 0.02}
 

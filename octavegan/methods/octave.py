@@ -79,7 +79,9 @@ class Octave(Method):
     taps: OneOrMore[Annotated[int, between(0, 12)]] | None = None  # after so many blocks
     head_width: Width | None = None
     moment_weight: NonNegativeFloat = 5.0
-    pair_weight: NonNegativeFloat = 6.0  # with a base
+    pair_weight: NonNegativeFloat | None = None  # with a base
+    # Past so many images, the learning rate falls as their inverse square. So its sum is finite.
+    full_rate_images: PositiveInt | None = None
     optimizer: Literal["adam", "soap"] | None = "adam"
     batch: PositiveInt | None = None
     augment: OneOrMore[Literal[Augmentation, "none"]] | None = None
@@ -170,7 +172,7 @@ class Octave(Method):
         average, pairing = twin(generator), None
         if isinstance(generator, Generator) and generator.mixture:
             average.mixture = generator.mixture  # it is never trained, so one copy serves both
-            pairing = Pairing(generator.mixture, generator.base_noise, self.pair_weight)
+            pairing = Pairing(generator.mixture, generator.base_noise, known(self.pair_weight))
         trained = {name: p for name, p in generator.named_parameters() if p.requires_grad}
         sampler = self._sampler(average, setup.pictures)
         panel = self._panel(setup, generator, sampler.noise_size, pairing)
@@ -193,12 +195,17 @@ class Octave(Method):
             ),
             averages=[average.get_parameter(name) for name in trained],
         )
+
+        def knobs(progress: float, steps: int) -> dict[str, float]:
+            spent = steps * panel.batch / (self.full_rate_images or math.inf)
+            return {"lr": lr / max(spent, 1) ** 2, "ema_decay": self.ema_decay_after(steps)}
+
         stage = Stage(
             name=str(setup.pictures.size),
             length=NOMINAL_IMAGES,
             groups={"d": critics, "g": own},
             phases=panel.phases(),
-            knobs=lambda progress, steps: {"lr": lr, "ema_decay": self.ema_decay_after(steps)},
+            knobs=knobs,
             cool_down=self.cool_down,
         )
         if isinstance(plain := sampler, PlainSampler):

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from octavegan import ui
 from octavegan.clustering import first_duplicates, k_means, principal_factors
 from octavegan.config import Size
+from octavegan.data.view import View
 from octavegan.methods.base import Setup
 from octavegan.nets.mixture import THUMBNAIL, TOKEN_CHANNELS, Base, Mixture, TokenProjection
 from octavegan.ops import from_pixels
@@ -21,6 +23,7 @@ from octavegan.pyramids import TRAINING
 MIN_CLUSTER, PICTURES_PER_FACTOR = 12, 3
 MAX_CLUSTER = 256  # of its pictures are enough to fit it
 COMPARED = Size(16, 16)  # the size at which duplicates are sought
+COUNTED = 512
 PROBES, BATCH, BATCH_PIXELS = 192, 32, 2**21
 # The tokens' spread over the pixels': in a sample, and in what samples are clustered by.
 TOKEN_WEIGHT, SUMMARY_TOKEN_WEIGHT = 1.0, 2.0
@@ -28,6 +31,23 @@ CLASS_WEIGHT, CLASS_VALUES = 2.0, 32
 EPSILON = 1e-6
 
 Taps = Callable[[Tensor], Sequence[Tensor]]
+
+
+def count_distinct(images: View) -> int:
+    """Exact for a small set. A large one counts whole, unless a sample of it is mostly repeats."""
+    rows = images.distinct()
+    found = len(first_duplicates(_thumbnails(images, rows[:COUNTED])).unique())
+    return len(rows) if len(rows) > COUNTED and found > COUNTED / 2 else found
+
+
+def _batches(images: View, rows: np.ndarray) -> list[np.ndarray]:
+    step = min(max(BATCH_PIXELS // math.prod(images.size), 1), BATCH)
+    return np.split(rows, range(step, len(rows), step))
+
+
+def _thumbnails(images: View, rows: np.ndarray) -> Tensor:
+    batches = (from_pixels(torch.tensor(images[batch])) for batch in _batches(images, rows))
+    return torch.cat([TRAINING.down(batch, COMPARED) for batch in batches])
 
 
 @torch.no_grad()
@@ -40,11 +60,7 @@ def fit(mixture: Mixture, setup: Setup, count: int, size: Size, taps_of: Taps) -
     def images(some: np.ndarray) -> Tensor:
         return TRAINING.down(from_pixels(torch.tensor(setup.images[some], device=device)), size)
 
-    def batches(some: np.ndarray) -> list[np.ndarray]:
-        step = min(max(BATCH_PIXELS // math.prod(setup.images.size), 1), BATCH)
-        return np.split(some, range(step, len(some), step))
-
-    thumbnails = torch.cat([TRAINING.down(images(b), COMPARED).cpu() for b in batches(rows)])
+    batches, thumbnails = partial(_batches, setup.images), _thumbnails(setup.images, rows)
     distinct, originals = first_duplicates(thumbnails).unique(return_inverse=True)
     for name, parameter in mixture.named_parameters(recurse=False):  # of a model it started from
         parameter.fill_(name == "token_scale")
@@ -81,8 +97,8 @@ def fit(mixture: Mixture, setup: Setup, count: int, size: Size, taps_of: Taps) -
         return torch.cat(codes).square().mean() + EPSILON
 
     if len(unseen) >= MIN_CLUSTER:
-        # Components fit their own pictures best, and the rest get smaller codes. The generator would
-        # learn to amplify those, and then overshoot on a seed's.
+        # Components fit their own pictures best, and the rest get smaller codes. The generator
+        # would learn to amplify those, and then overshoot on a seed's.
         ratio = (code_variance(unseen) / code_variance(rows)).clamp(max=1)
         mixture.factors.mul_(((len(rows) + ratio * len(unseen)) / (len(rows) + len(unseen))).sqrt())
     clusters = ui.counted(int(fitted.shares.any(0).sum()), "cluster")

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import torch
 
 from octavegan.config import Size
+from octavegan.methods import octave_base
 from octavegan.methods.base import Setup
 from octavegan.pyramids import halvings
 
 GENTLE = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
 ORDINARY_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False}
-# Without a CUDA GPU, narrow nets, nine blocks of DINOv2 and quick steps get further in the same minutes.
+# Without a CUDA GPU, narrow nets, less of DINOv2 and quick steps get further in the same minutes.
 ON_CUDA = {
     "base_width": 4096,
     "max_width": 256,
@@ -38,7 +39,8 @@ CPU_STEP_BYTES = 3 * 2**30
 FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192
 SLOW_PIXELS = 300 * 300
 CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 24, 128, 16
-FEW_IMAGES = 160  # at which clusters are twice as large
+FEW_IMAGES = 160  # at which clusters are twice as large, and below which pairs count less
+PAIR_WEIGHT, FULL_RATE_PASSES, FEWEST_PASSES = 6.0, 140, 50
 
 
 def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
@@ -49,6 +51,7 @@ def settings(size: Size, images: int, cuda: bool) -> dict[str, object]:
     plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
     return (ON_CUDA if cuda else ELSEWHERE) | {
         "base": True,
+        "pair_weight": PAIR_WEIGHT,
         "pixel_critic": True,
         "optimizer": "adam",
         "frozen_side": sides[relative > 1],
@@ -66,7 +69,8 @@ def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object
     if setup.length:
         affordable = setup.length / IMAGES_PER_FITTED
     fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
-    count = min(fitted, len(setup.images))
+    distinct = octave_base.count_distinct(setup.images)
+    count = min(fitted, distinct)
     # A small set is seen so often that small clusters would teach the generator to copy.
     per_cluster = CLUSTER_IMAGES * (1 + FEW_IMAGES / count)
     clusters = min(max(round(count / per_cluster), 1), MAX_CLUSTERS)
@@ -76,6 +80,17 @@ def base(setup: Setup, device: torch.device, minutes: float) -> dict[str, object
         "rank": RANK,
         "augment": ("jitter",),
         "optimizer": "soap",
+    } | against_copying(distinct)
+
+
+def against_copying(distinct: int) -> dict[str, object]:
+    """Pairs teach a small set by heart at once, and the critics do so in time."""
+    if distinct < octave_base.MIN_CLUSTER:  # so few leave nothing else to learn
+        return {}
+    passes = max(FULL_RATE_PASSES * distinct / FEW_IMAGES, FEWEST_PASSES)
+    return {
+        "pair_weight": PAIR_WEIGHT * min(max(2 * distinct / FEW_IMAGES - 1, 0), 1),
+        "full_rate_images": round(passes * distinct),
     }
 
 

@@ -8,6 +8,8 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
+from octavegan.data.view import View
+from octavegan.methods import octave_base
 from octavegan.objective.augment import augmented
 from octavegan.presets import compose
 from octavegan.sampler import Pictures
@@ -97,6 +99,7 @@ def test_settings_follow_from_the_data_and_the_hardware(
 ):
     card = SimpleNamespace(total_memory=(gigabytes or 0) * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(octave_base, "count_distinct", len)
     setup = replace(
         setup_of(4, dtype=torch.bfloat16),
         pictures=Pictures(size=size, channels=3),
@@ -178,6 +181,35 @@ def test_the_learning_rate_cools_down_and_an_extension_warms_it_again(photos):
     )
     quarters = [round(line["lr"] / 0.001, 6) for line in read_log(run)]
     assert quarters == [4, 4, 4, 4, 3, 2, 1, 0, 4, 4, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("distinct", "repeats", "pair_weight", "full_rate_images"),
+    [
+        (20, 1, 0, 1000),
+        (20, 50, 0, 1000),
+        (120, 2, 3, 12_600),
+        (800, 1, 6, 560_000),
+        (3, 9, 6, None),
+    ],
+)
+def test_few_distinct_pictures_are_guarded_from_being_learnt_by_heart(
+    distinct, repeats, pair_weight, full_rate_images
+):
+    setup = replace(setup_of(8), images=View.of(noise_images(distinct, 8).repeat(repeats, 0)))
+    method = compose().filled(setup, torch.device("cpu")).method
+    assert (method.pair_weight, method.full_rate_images) == (pair_weight, full_rate_images)
+
+
+def test_past_its_full_rate_images_the_learning_rate_falls_as_their_inverse_square():
+    changes = {"method.full_rate_images": 80, "method.lr": 0.016}
+    (stage,) = tiny_plan("octave-scratch", changes=changes)[1].stages
+    assert [stage.knobs(0, steps)["lr"] for steps in (0, 10, 20, 40)] == [
+        0.016,
+        0.016,
+        0.004,
+        0.001,
+    ]
 
 
 def test_class_folders_get_a_hint(photos, capsys):
