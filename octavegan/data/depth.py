@@ -67,7 +67,9 @@ def _rescale_colour_key(image: Image.Image) -> None:
     if stored == "RGB;16B":
         image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
     elif stored in ("L;2", "L;4"):
-        image.info["transparency"] *= 255 // (2 ** int(stored[-1]) - 1)
+        white = 2 ** int(stored[-1]) - 1
+        if image.info["transparency"] <= white:  # Pillow 13.1 scales it, to 0 or beyond this
+            image.info["transparency"] *= 255 // white
 
 
 def _deep_grey(image: Image.Image, bits: int) -> tuple[Image.Image, int | None]:
