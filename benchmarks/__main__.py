@@ -9,7 +9,7 @@ import torch
 import typer
 
 from benchmarks import lapgan_step, metrics, octave_step, pggan_step, sampling, ssgan_step, steps
-from octavegan.hardware import describe, pick_device
+from octavegan.utils.devices import describe, pick_device
 
 COSTS = {"share_of_peak": ", {:.0%} of peak FLOP/s", "peak_gib": ", {:.1f} GiB"}
 

@@ -13,9 +13,9 @@ import torch
 import typer
 
 import octavegan
-from octavegan.hardware import describe, pick_device
-from octavegan.training.folder import Run
-from octavegan.training.log import read_lines
+from octavegan.storage.run_dir import Run
+from octavegan.training.reporting.log import read_lines
+from octavegan.utils.devices import describe, pick_device
 
 GRID = 48
 

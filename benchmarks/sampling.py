@@ -9,18 +9,18 @@ from pro_gan_pytorch import networks
 
 from benchmarks.pggan_step import mend_peer
 from benchmarks.timing import compare
-from octavegan.hardware import place
-from octavegan.methods.progressive import Progressive
-from octavegan.model import PRECISIONS
-from octavegan.sampler import Pictures
+from octavegan.core.sampler import ImageSpec
+from octavegan.methods.pggan.method import PGGAN
+from octavegan.model_io import PRECISIONS
+from octavegan.utils.devices import to_device
 
 
 def measure(side: int, device: torch.device) -> list[dict]:
     mend_peer()
     depth = side.bit_length() - 1
-    model = Progressive().sampler(Pictures(size=side, channels=3))
+    model = PGGAN().sampler(ImageSpec(size=side, channels=3))
     model.grow_to(depth - 2, 1.0)
-    place(model, device)
+    to_device(model, device)
     batch = model.batch_size()
     peer, noise = networks.Generator(depth).to(device), torch.randn(batch, 512, device=device)
 

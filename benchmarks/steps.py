@@ -14,16 +14,15 @@ import numpy as np
 import torch
 
 from benchmarks.timing import FlopCounter, compare, peak_flops
-from octavegan.data.batches import Batches
-from octavegan.data.view import View
-from octavegan.hardware import pick_dtype, training_kernels
-from octavegan.methods.base import Setup
-from octavegan.plan import Plan
+from octavegan.core.plan import Plan, Setup
+from octavegan.core.sampler import ImageSpec
+from octavegan.data.loader import BatchLoader
+from octavegan.data.subset import Subset
 from octavegan.presets import compose
-from octavegan.sampler import Pictures
-from octavegan.training.accelerate import Accelerator
+from octavegan.training.compile.modes import ExecutionMode
 from octavegan.training.settings import Mode
 from octavegan.training.step import Step
+from octavegan.utils.devices import pick_dtype, tuned_for_training
 
 IMAGES = 256
 Work = Callable[[], None]
@@ -50,14 +49,15 @@ def plan_of(
     config = compose(preset, changes=changes)
     pixels = np.zeros((1, side, side, 3), np.uint8) if pixels is None else pixels
     setup = Setup(
-        pictures=Pictures(size=side, channels=3),
-        images=View.of(pixels),
+        image_spec=ImageSpec(size=side, channels=3),
+        images=Subset.of(pixels),
         labels=np.zeros(len(pixels), np.int64),
         batch=batch,
         mirror=config.data.mirror,
+        device=device,
         dtype=pick_dtype(config.train.precision, device),
     )
-    plan = config.filled(setup, device).method.plan(setup)
+    plan = config.with_auto_settings(setup).method.plan(setup)
     plan.move_to(device)
     return plan, setup
 
@@ -68,9 +68,9 @@ def ours(
     shape = contest.preset, contest.side, contest.batch
     plan, setup = plan_of(*shape, contest.changes, device, pixels)
     stage = plan.stages[-1]
-    step = Step(plan, stage, Batches(setup.images, setup.labels, [1], 0, device), seed=0)
-    chosen = Accelerator(mode, device)(step, lambda one_step: 0.0)
-    progress, steps = sum(stage.resets) / 2, 0  # halfway through a fade, if there is one
+    step = Step(plan, stage, BatchLoader(setup.images, setup.labels, [1], 0, device), seed=0)
+    chosen = ExecutionMode(mode, device)(step, lambda one_step: 0.0)
+    progress, steps = sum(stage.optimizer_resets) / 2, 0  # halfway through a fade, if there is one
 
     def work() -> None:
         nonlocal steps
@@ -83,7 +83,7 @@ def ours(
 def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[dict]:
     """A row per mode. The first mode's row has the plain name."""
     name, shape = f"step/{contest.preset}-{contest.side}", (IMAGES, contest.side, contest.side, 3)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, training_kernels():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tuned_for_training():
         pixels = np.memmap(Path(folder) / "pixels", np.uint8, "w+", shape=shape)
         pixels[:] = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         works, steps, rows = [], [], []

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from diffusers import DDIMScheduler, UNet2DModel
 
-from octavegan.hardware import pick_dtype, training_kernels
-from octavegan.objective.augment import mirrored
-from octavegan.ops import from_pixels, to_pixels
+from octavegan.losses.augment import random_hflip
+from octavegan.utils.devices import pick_dtype, tuned_for_training
+from octavegan.utils.ops import from_pixels, to_pixels
 
 SAMPLING_STEPS, LEARNING_RATE, WARM_UP = 12, 1e-3, 20
 
@@ -46,12 +46,12 @@ def train_and_sample(
             return model(noisy, times).sample.float()
 
     began, steps = time.monotonic(), 0
-    with training_kernels():
+    with tuned_for_training():
         while (left := 1 - (time.monotonic() - began) / seconds) > 0:
             steps += 1
             adam.param_groups[0]["lr"] = LEARNING_RATE * min(steps / WARM_UP, 2 * left, 1)
             some = torch.tensor(pixels[torch.randint(len(pixels), (batch,)).numpy()], device=device)
-            reals = from_pixels(mirrored(some, torch.rand(batch, device=device)))
+            reals = from_pixels(random_hflip(some, torch.rand(batch, device=device)))
             noise, times = torch.randn_like(reals), torch.randint(1000, (batch,), device=device)
             guess = predict(net, scheduler.add_noise(reals, noise, times), times)
             adam.zero_grad()

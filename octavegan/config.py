@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
-import charset_normalizer
 import tomli_w
+import webencodings
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -22,7 +22,6 @@ from pydantic import (
 from octavegan.errors import InputError, unknown
 
 MAX_SIDE = 4096
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in which Windows' editors and shells save text
 
 
 class Size(NamedTuple):
@@ -71,7 +70,7 @@ SizeSetting = Annotated[Size, PlainValidator(parse_size), PlainSerializer(str)]
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    def changed(self, changes: Mapping[str, object]) -> Self:
+    def with_overrides(self, changes: Mapping[str, object]) -> Self:
         """A copy with `changes`, keyed by dotted name, checked as a whole."""
         values = flatten(self.model_dump())
         for name in changes:
@@ -123,10 +122,10 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = charset_normalizer.from_path(
-            path.expanduser(), cp_isolation=ENCODINGS, threshold=1e9
-        ).best()
-        return tomllib.loads(str(text))
+        # UTF-8, unless a byte-order mark says UTF-16. Any other encoding could only be guessed.
+        return tomllib.loads(
+            webencodings.decode(path.expanduser().read_bytes(), "utf-8", "strict")[0]
+        )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:

@@ -1,6 +1,6 @@
 """The ways a command ends without having done its job."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -36,6 +36,11 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     close = get_close_matches(name, choices, n=1) if len(choices) > 4 else []
     remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
     return InputError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def require_choice(kind: str, name: str, choices: Collection[str]) -> None:
+    if name not in choices:
+        raise unknown(kind, name, choices)
 
 
 def require_range(flag: str, value: float, low: int, high: int) -> None:

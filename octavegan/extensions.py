@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
-from octavegan.errors import InputError, unknown
+from octavegan.errors import InputError, require_choice, unknown
 
 Kind = Literal["loss", "task", "generator"]
 NEEDED = {
@@ -25,8 +25,7 @@ _registered: dict[tuple[str, str], Any] = {}
 
 def register(kind: Kind, name: str) -> Callable[[T], T]:
     """Decorates a class. Registering a name again replaces it, as a notebook's cell needs."""
-    if kind not in get_args(Kind):
-        raise unknown("kind of extension", kind, get_args(Kind))
+    require_choice("kind of extension", kind, get_args(Kind))
     if not name.replace("-", "_").isidentifier():
         raise InputError(f"Name the {kind} with letters, digits, - and _, unlike {name!r}.")
 
@@ -60,12 +59,12 @@ def any_registered() -> bool:
     return bool(_registered)
 
 
-def packed() -> bytes:
+def serialize() -> bytes:
     """For the other processes of a run, which cannot import a script's or a notebook's classes."""
     import cloudpickle
 
     return cloudpickle.dumps(_registered)
 
 
-def adopt(package: bytes) -> None:
+def deserialize(package: bytes) -> None:
     _registered.update(pickle.loads(package))

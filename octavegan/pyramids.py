@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from octavegan.config import Size
-from octavegan.ops import double_size, halve_size
+from octavegan.utils.ops import downsample2x, upsample2x
 
 Resize = Callable[[Tensor, Size], Tensor]
 
@@ -71,7 +71,7 @@ def _area(images: Tensor, size: Size) -> Tensor:
     if (width, height) == size:
         return images
     if (width, height) == (2 * size.width, 2 * size.height):
-        return halve_size(images)
+        return downsample2x(images)
     across = images @ area_weights(width, size.width, images).T
     return area_weights(height, size.height, images) @ across
 
@@ -113,8 +113,8 @@ GAUSSIAN = Pyramid(_blur_down, _blur_up)
 """Burt and Adelson's 5×5 binomial filter. An odd side halves upwards."""
 
 SIMPLE = Pyramid(
-    lambda images, size: _sized(halve_size(images), size),
-    lambda images, size: _sized(double_size(images), size),
+    lambda images, size: _sized(downsample2x(images), size),
+    lambda images, size: _sized(upsample2x(images), size),
 )
 """2×2 block means, and replication."""
 

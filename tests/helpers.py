@@ -13,16 +13,16 @@ import torch
 
 import octavegan
 from octavegan.config import Size
-from octavegan.data.batches import Batches
+from octavegan.core.plan import Setup
+from octavegan.core.sampler import ImageSpec
 from octavegan.data.decode import decode
 from octavegan.data.demo import demo_source
-from octavegan.data.view import View
-from octavegan.distributed.team import ALONE
-from octavegan.methods.base import Setup
+from octavegan.data.loader import BatchLoader
+from octavegan.data.subset import Subset
+from octavegan.distributed.group import SINGLE_PROCESS
 from octavegan.presets import compose
-from octavegan.rng import seeded
-from octavegan.sampler import Pictures
 from octavegan.training.step import Step
+from octavegan.utils.rng import seeded
 
 TINY = {"method.latent": 8, "method.max_width": 8}
 COMMAND = [sys.executable, "-m", "octavegan"]
@@ -72,11 +72,17 @@ def read_log(run):
 
 
 def setup_of(size, classes=(), dtype=torch.float32, batch=None, mirror=False):
-    pictures = Pictures(size=size, channels=3, classes=classes)
-    images = View.of(noise_images(20, max(pictures.size)), crop=pictures.size)
+    pictures = ImageSpec(size=size, channels=3, classes=classes)
+    images = Subset.of(noise_images(20, max(pictures.size)), crop=pictures.size)
     labels = np.arange(20) % max(len(classes), 1)
     return Setup(
-        pictures=pictures, images=images, labels=labels, batch=batch, mirror=mirror, dtype=dtype
+        image_spec=pictures,
+        images=images,
+        labels=labels,
+        batch=batch,
+        device=torch.device("cpu"),
+        mirror=mirror,
+        dtype=dtype,
     )
 
 
@@ -101,7 +107,7 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
     config = compose(preset, changes=narrow | (changes or {}))
     with seeded(0), torch.no_grad():
         setup = setup_of(size, classes, dtype, 8, config.data.mirror)
-        config = config.filled(setup, torch.device("cpu"))
+        config = config.with_auto_settings(setup)
         plan = config.method.plan(
             replace(setup, weights=dino_folder() if preset == "octave" else None)
         )
@@ -117,17 +123,17 @@ def tiny_plan(preset="pggan", size=16, classes=(), dtype=torch.float32, changes=
             plan.nets["noise"].confidence.fill_(0.95)  # switches LSGAN's noise on
         for stage in plan.stages:
             group = stage.groups["g"]
-            for average, parameter in zip(group.averages, group.parameters, strict=True):
+            for average, parameter in zip(group.ema_parameters, group.parameters, strict=True):
                 average.copy_(parameter)
     return config, plan
 
 
-def step_of(plan, stage=-1, device="cpu", micro_batch=None, team=ALONE):
+def step_of(plan, stage=-1, device="cpu", micro_batch=None, ranks=SINGLE_PROCESS):
     device = torch.device(device)
     plan.move_to(device)
     stage = plan.stages[stage]
     setup = setup_of(plan.sampler.size, plan.sampler.classes)
-    batches = Batches(setup.images, setup.labels, [stage.shrink], 0, device, team)
+    batches = BatchLoader(setup.images, setup.labels, [stage.downscale], 0, device, ranks)
     return Step(plan, stage, batches, 0, micro_batch)
 
 
@@ -137,13 +143,13 @@ def watched(step, nets):
     names = {parameter: name for name, parameter in nets.named_parameters()}
     for optimizer in step.optimizers.values():
 
-        def apply(found, knobs, optimizer=optimizer, apply=optimizer.apply):
+        def step_and_record(found, hparams, optimizer=optimizer, plain=optimizer.step):
             gradients.update({names[optimizer.parameters[i]]: g for i, g in found.items()})
-            apply(found, knobs)
+            plain(found, hparams)
 
-        optimizer.apply = apply
+        optimizer.step = step_and_record
     for phase, inputs in step.inputs.items():
-        for tensors in (inputs.draws, inputs.knobs):
+        for tensors in (inputs.random, inputs.hparams):
             tensors.update({name: t.to(next(iter(names)).dtype) for name, t in tensors.items()})
 
         def run(inputs=inputs, run=step.runners[phase]):

@@ -9,22 +9,10 @@ import pytest
 from PIL import Image
 
 import octavegan
-from octavegan import cli, ui
-from octavegan.training.meter import Meter
-from octavegan.training.position import Position
+from octavegan.training.reporting.progress import ProgressBar
+from octavegan.training.state import TrainState
+from octavegan.utils import console
 from tests.helpers import TINY_FLAGS, train_tiny
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(line, *more):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["octavegan", *line.split(), *more])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_loads_no_heavy_library():
@@ -129,11 +117,11 @@ def test_a_diverged_run_exits_1(command, photos):
 
 
 def test_progress_shows_stage_rate_and_time_left(monkeypatch):
-    monkeypatch.setattr(ui, "shows_bars", lambda: True)
-    position, shown = Position(unit="images", ends=10_000), []
-    meter = Meter(position, lambda *parts: shown.append(parts))
+    monkeypatch.setattr(console, "shows_bars", lambda: True)
+    state, shown = TrainState(unit="images", ends=10_000), []
+    meter = ProgressBar(state, lambda *parts: shown.append(parts))
     meter.start_stage("8x8")
-    position.images, position.seconds = 1000, 10
+    state.images, state.seconds = 1000, 10
     meter.tick()
     assert shown == [(0.1, "8x8", "1,000 images, 100 images/s, 0:01:30 left at this rate")]
 
@@ -165,3 +153,22 @@ def test_evaluate_and_nearest(command, photos):
     found = json.loads(command("nearest photos/warm photos --json")[1])
     assert (found["copying_rate"], found["matches"][0]["nearest"][:5]) == (1, "warm/")
     assert Path(found["picture"]).exists()
+
+
+def test_project_and_export(command, photos):
+    model = octavegan.load(train_tiny(photos, out="run"))
+    assert command("project run photos/cold/0.png --steps 3 --out found")[:2] == (0, "found\n")
+    assert command("export run --out m.safetensors")[:2] == (0, "m.safetensors\n")
+    assert command("sample m.safetensors --latent found --out again")[0] == 0
+    expected = octavegan.project(model, photos / "cold" / "0.png", steps=3).picture
+    for path in ("found/projection.png", "again/latent0.png"):
+        with Image.open(path) as picture:
+            assert np.array_equal(picture, expected)
+
+
+def test_experiment(command, photos):
+    flags = "--images 64 --count 4 --size 16 --seeds 3 --set method.max_width=4 --out out"
+    status, out, _ = command(f"experiment pggan-convergence photos {flags}")
+    assert (status, out) == (0, Path("out/table.md").read_text("utf-8") + "\nout\n")
+    (growing,) = json.loads(Path("out/results.json").read_text())["rows"]["growing"]["runs"]
+    assert (growing["seed"], growing["images"]) == (3, 64)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from octavegan import InputError
@@ -52,3 +54,25 @@ def test_assignments_take_each_settings_own_type():
 def test_a_bad_setting_names_the_remedy(changes, message):
     with pytest.raises(InputError, match=message):
         compose(changes=changes)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_from_a_windows_editor_gives_the_same_run(encoding):
+    text = "# Café\r\npreset = 'pggan'\r\n[train]\r\nweights = 'C:\\Zoë'\r\n[method]\r\nlr = 0.002"
+    Path("mine.toml").write_bytes(text.encode(encoding))
+    changes = {"method.lr": 0.002, "train.weights": "C:\\Zoë"}
+    assert compose(file=Path("mine.toml")) == compose("pggan", changes=changes)
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("веса", "cp1251"), ("Zoë", "cp1252")])
+def test_a_config_in_a_code_page_is_refused_rather_than_guessed(name, encoding):
+    Path("mine.toml").write_bytes(f"[train]\nweights = '{name}'".encode(encoding))
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        compose(file=Path("mine.toml"))
+
+
+def test_an_impossible_value_names_the_whole_range():
+    with pytest.raises(InputError, match=r"method.latent='0': use a value from 1 to 4096"):
+        compose("pggan", changes={"method.latent": "0"})
+    with pytest.raises(InputError, match="from 0 to 1, but not 1 itself"):
+        compose("pggan", changes={"method.ema_decay": 1})

@@ -58,18 +58,24 @@ def test_the_training_kind_matches_scipy(fine, coarse):
     )
 
 
-def assert_reconstructs(pyramid, ladder):
-    original = torch.from_numpy(images(ladder[-1]))
-    parts = pyramid.laplacian(original, ladder)
-    assert [part.shape[:1:-1] for part in parts] == ladder
-    torch.testing.assert_close(pyramid.reconstruct(parts), original, rtol=0, atol=1e-14)
-
-
-@pytest.mark.parametrize("pyramid", [GAUSSIAN, SIMPLE, TRAINING])
-def test_every_kind_reconstructs(pyramid):
-    assert_reconstructs(pyramid, [Size(3 * side // 2, side) for side in (4, 8, 16, 32)])
+def test_a_laplacian_pyramid_holds_scipys_bands():
+    ladder = [Size(6, 4), Size(12, 8), Size(24, 16)]
+    fine, expected = images(ladder[-1]), []
+    for _ in ladder[1:]:
+        coarse = ndimage.convolve(fine, KERNEL, mode="mirror")[..., ::2, ::2]
+        zeros_between = np.kron(coarse, [[1, 0], [0, 0]])
+        expected.insert(0, fine - ndimage.convolve(zeros_between, 4 * KERNEL, mode="mirror"))
+        fine = coarse
+    bands = GAUSSIAN.laplacian(torch.from_numpy(images(ladder[-1])), ladder)
+    for band, wanted in zip(bands, [fine, *expected], strict=True):
+        np.testing.assert_allclose(band, wanted, atol=1e-12)
 
 
 @given(st.sets(st.integers(2, 40), min_size=1, max_size=4))
-def test_any_ladder_reconstructs(sides):
-    assert_reconstructs(TRAINING, [Size(side + 3, side) for side in sorted(sides)])
+def test_any_bands_on_any_ladder_add_up_as_in_scipy(sides):
+    expected, *finer = bands = [images(Size(side + 3, side)) for side in sorted(sides)]
+    for band in finer:
+        factors = np.divide(band.shape, expected.shape)
+        expected = band + ndimage.zoom(expected, factors, order=1, mode="nearest")
+    found = TRAINING.reconstruct(list(map(torch.from_numpy, bands)))
+    np.testing.assert_allclose(found, expected, atol=1e-10)

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import octavegan
-from octavegan import rng
 from octavegan.training import step
+from octavegan.utils import rng
 from tests.helpers import dino_folder, read_log
 
 STORED = Path(__file__).parent / "stored"

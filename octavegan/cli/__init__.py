@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from octavegan import __version__, extensions, ui
-from octavegan.cli import drawing, experiments, judging, training
+from octavegan import __version__, extensions
+from octavegan.cli import evaluation, experiments, inference, training
 from octavegan.errors import InputError, TrainingError, is_out_of_memory
+from octavegan.utils import console
 
 app = typer.Typer(
     help="Turn a folder of images into a generator.",
@@ -22,15 +23,15 @@ app = typer.Typer(
 
 for command in (
     *(training.train, training.resume, training.retrain, training.inspect, training.presets),
-    *(drawing.sample, drawing.interpolate, drawing.levels, drawing.refine),
-    *(drawing.project, drawing.export),
-    *(judging.evaluate, judging.nearest, experiments.experiment),
+    *(inference.sample, inference.interpolate, inference.levels, inference.refine),
+    *(inference.project, inference.export),
+    *(evaluation.evaluate, evaluation.nearest, experiments.experiment),
 ):
     app.command()(command)
 
 study = typer.Typer(help="The timed real-or-generated study.", no_args_is_help=True)
-study.command()(judging.serve)
-study.command()(judging.plot)
+study.command()(evaluation.serve)
+study.command()(evaluation.plot)
 app.add_typer(study, name="study")
 
 
@@ -53,15 +54,15 @@ def main() -> None:
     try:
         app()
     except (InputError, TrainingError) as error:
-        ui.say(f"Error: {error}")
+        console.say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = "Free some space and try again." if full else "Check the path and its permissions."
-        ui.say(f"Error: {error}. {remedy}")
+        console.say(f"Error: {error}. {remedy}")
         sys.exit(1 if full or not error.filename else 2)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        ui.say("Error: out of memory. Use a smaller --batch or --size, or another --device.")
+        console.say("Error: out of memory. Use a smaller --batch or --size, or another --device.")
         sys.exit(1)

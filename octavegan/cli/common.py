@@ -1,4 +1,4 @@
-"""The flags and the habits that several commands share."""
+"""From flags to the API's keywords, and from results to standard output."""
 
 import os
 import re
@@ -6,52 +6,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import typer
-from typer import Argument, Option
 
-from octavegan import ui
 from octavegan.errors import InputError, Interrupted
-from octavegan.files import printable, unused
+from octavegan.utils import console
+from octavegan.utils.files import printable, unused
 
 MAX_SEEDS = 10_000_000
 STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
 
-Data = Annotated[
-    str,
-    Argument(help="A folder, .zip or .tar of images, a .npy or .npz, or: demo, cifar10, stl10."),
-]
-Preset = Annotated[str | None, Option(help="The recipe; `octavegan presets` lists them.")]
-Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Default: from the data.")]
-Batch = Annotated[int | None, Option(help="Images per batch.")]
-MicroBatch = Annotated[
-    int | None, Option(help="The most images taken at a time; gradients accumulate.")
-]
-Gpus = Annotated[int | None, Option(help="Train on this many of the machine's GPUs.")]
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
-Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
-Model = Annotated[
-    str, Argument(help="A run folder, a .safetensors file, or OWNER/NAME on the hub.")
-]
-Seeds = Annotated[str, Option(help="Such as 0-99, or 1,5,10-12.")]
-ClassName = Annotated[str | None, Option("--class", help="Draw only this class.")]
-Picture = Annotated[Path | None, Option(help="A .png, .jpg or .webp. Default: a new file.")]
-NewRun = Annotated[Path | None, Option(help="The run's folder. Default: new, in runs/.")]
-Seed = Annotated[int | None, Option(help="Decides the weights, the order and the noise.")]
-MovedData = Annotated[str | None, Option(help="The images, if they have moved or changed.")]
-Assignments = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, by dotted name.")
-]
-Weights = Annotated[
-    Path | None, Option(help="The pretrained network's weights, instead of a download.")
-]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
 
 def parse_seeds(text: str) -> list[int]:
     """Reads "7", "0-99" or "1,2,10-12". Ranges include both ends."""
-    from octavegan.sampler import MAX_SEED
+    from octavegan.core.sampler import MAX_SEED
 
     seeds: list[int] = []
     for part in filter(str.strip, text.split(",")):
@@ -69,10 +38,16 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
-def assigned(assignments: list[str] | None) -> dict[str, object]:
-    from octavegan.config import parse_assignment
+def keywords(flags: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A command's parameters are named as its function's. One not given keeps its default."""
+    given = {name: value for name, value in flags.items() if name not in left_out}
+    if "settings" in given:
+        from octavegan.config import parse_assignment
 
-    return dict(map(parse_assignment, assignments or []))
+        given["settings"] = dict(map(parse_assignment, given["settings"] or []))
+    return {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
 
 
 @contextmanager
@@ -81,7 +56,7 @@ def reporting_stop() -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
-        ui.say(str(stop))
+        console.say(str(stop))
         raise typer.Exit(128 + stop.signal) from None
 
 

@@ -5,13 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import octavegan
+from octavegan.cli import flags
 from octavegan.cli.common import (
     STARTED,
-    Assignments,
-    Data,
-    Device,
-    Weights,
-    assigned,
+    keywords,
     parse_seeds,
     reporting_stop,
     result,
@@ -27,7 +25,7 @@ NAMES = (
 @reporting_stop()
 def experiment(
     name: Annotated[str, Argument(help=NAMES)],
-    data: Data,
+    data: flags.Data,
     out: Annotated[
         Path | None, Option(help="Its folder, where it also resumes. Default: runs/NAME.")
     ] = None,
@@ -39,41 +37,20 @@ def experiment(
     size: Annotated[str | None, Option(help="Of the pictures. Default: the experiment's.")] = None,
     count: Annotated[int | None, Option(help="Samples for each score.")] = None,
     reals: Annotated[int | None, Option(help="Real images for each. Default: as --count.")] = None,
-    features: Annotated[
-        str | None,
-        Option(help="inception (the standard, and the default), inception-tv or dinov2."),
-    ] = None,
-    weights: Weights = None,
+    features: flags.Features = None,
+    weights: flags.Weights = None,
     precision: Annotated[str, Option(help="Of that network: fp32, tf32 or bf16.")] = "fp32",
     full: Annotated[
         bool, Option("--full", help="Keep the published nets in a short run on a CPU.")
     ] = False,
-    device: Device = None,
-    assignments: Assignments = None,
+    device: flags.Device = None,
+    settings: flags.Settings = None,
 ) -> None:
     """Rerun one of the papers' experiments."""
-    from octavegan.experiments.run import experiment
-
-    folder = out.expanduser() if out else Path("runs") / name
+    given, folder = keywords(locals()), out.expanduser() if out else Path("runs") / name
+    given |= {"out": folder, "seeds": parse_seeds(seeds)}
     try:
-        experiment(
-            name,
-            data,
-            out=folder,
-            minutes=minutes,
-            images=images,
-            seeds=parse_seeds(seeds),
-            size=size,
-            count=count,
-            reals=reals,
-            features=features,
-            weights=weights,
-            precision=precision,
-            full=full,
-            device=device or "auto",
-            settings=assigned(assignments),
-            started=STARTED,
-        )
+        octavegan.experiment(**given, started=STARTED)
     except Interrupted as stop:
         raise Interrupted("Stopped and saved. The same command goes on.", stop.signal) from None
     result((folder / "table.md").read_text("utf-8"))

@@ -1,4 +1,4 @@
-"""Decodes a whole Source, in parallel, into one file of raw pixels and its Contents."""
+"""Decodes a whole Source, in parallel, into one file of raw pixels and its Manifest."""
 
 import hashlib
 import math
@@ -13,7 +13,6 @@ from typing import IO, TypeVar
 
 import numpy as np
 
-from octavegan import ui
 from octavegan.config import Size
 from octavegan.data.decode import (
     Decoded,
@@ -27,7 +26,8 @@ from octavegan.data.decode import (
 from octavegan.data.depth import bits_for
 from octavegan.data.source import Source
 from octavegan.errors import InputError
-from octavegan.parallel import in_parallel
+from octavegan.utils import console
+from octavegan.utils.parallel import in_parallel
 
 SURVEYED = 256  # images whose headers decide the automatic size
 CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contents:
+class Manifest:
     """Describes a file of uint8 pixels [N, H, W, planes]."""
 
     names: list[str]
@@ -48,7 +48,7 @@ class Contents:
     skipped: list[dict[str, str]]  # {path, reason}
     notes: dict[str, int]  # how many images each applies to
     ignored: dict[str, int]
-    bits: int | None = None  # that 16-bit files were read as; unknown in older caches
+    bits: int  # that 16-bit files were read as
 
 
 def typical_side(source: Source, among: int | None = None) -> int:
@@ -80,7 +80,7 @@ def planes(channels: int | None) -> int:
 
 def build(
     source: Source, size: Size, channels: int | None, path: Path, bits: int | None = None
-) -> Contents:
+) -> Manifest:
     """The depth of 16-bit files is decided for them all, so that a dark one stays dark."""
     count, row_bytes = len(source.names), planes(channels) * math.prod(size)
     if count * row_bytes > (free := shutil.disk_usage(path.parent).free):
@@ -94,7 +94,11 @@ def build(
     skipped: dict[int, str] = {}
     digests: dict[int, bytes] = {}
     all_grey, peaks = True, []
-    with path.open("w+b") as file, pillow_limits(), ui.progress_bar("Reading", count) as advance:
+    with (
+        path.open("w+b") as file,
+        pillow_limits(),
+        console.progress_bar("Reading", count) as advance,
+    ):
         for index, result in enumerate(_decoded(source, size, channels, bits or 16)):
             if isinstance(result, MemoryError):  # not a skip, which would be cached
                 raise InputError(
@@ -120,7 +124,7 @@ def build(
         notes[f"16-bit: read as {bits}-bit, which data.bits can change"] = len(peaks)
     elif not bits and (dark := sum(bits_for(peak) < 16 for peak in peaks)):
         notes["almost black as 16-bit: scale them, if they have fewer bits than the rest"] = dark
-    return Contents(
+    return Manifest(
         names=[source.names[index] for index in kept],
         classes=[source.classes[index] for index in kept],
         grey=all_grey,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from octavegan.errors import InputError, first_line
+from octavegan.storage.run_dir import is_run_folder
 
 ZIP_NAMES_ARE_UTF8 = 0x800
 LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
@@ -73,10 +74,6 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
                 yield prefix + entry.name, entry.stat(follow_symlinks=False)
 
     return visit(str(root), "", set())
-
-
-def is_run_folder(path: Path) -> bool:
-    return (path / "config.toml").exists() and (path / "log.jsonl").exists()
 
 
 def _is_litter(part: str) -> bool:

@@ -17,7 +17,7 @@ from pillow_heif import register_heif_opener
 
 from octavegan.config import Size
 from octavegan.data.depth import to_8_bit
-from octavegan.pictures import to_image
+from octavegan.storage.image_files import to_image
 
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 

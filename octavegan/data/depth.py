@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from octavegan.pictures import to_image
+from octavegan.storage.image_files import to_image
 
 # Sensors write these into 16-bit files unscaled. Read as 16 bits, they would be all but black.
 SHALLOW_BITS = (8, 10, 12)

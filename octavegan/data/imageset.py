@@ -10,12 +10,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from octavegan import ui
 from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting, between
-from octavegan.data.build import Contents
+from octavegan.data.build import Manifest
 from octavegan.data.rows import RowFile
-from octavegan.data.view import View
+from octavegan.data.subset import Subset
 from octavegan.errors import InputError
+from octavegan.utils import console
 
 
 class DataSettings(Settings):
@@ -51,7 +51,7 @@ class DataSettings(Settings):
 @dataclass(frozen=True)
 class ImageSet:
     pixels: np.ndarray  # uint8 [N, H, W, C], memory-mapped
-    contents: Contents
+    manifest: Manifest
     fingerprint: str  # of the files that it was decoded from
     settings: DataSettings
     file: RowFile | None = None  # that `pixels` maps
@@ -66,8 +66,12 @@ class ImageSet:
 
     @cached_property
     def classes(self) -> list[str]:
-        names = {name for name in self.contents.classes if name is not None}
+        names = {name for name in self.manifest.classes if name is not None}
         return sorted(names, key=lambda name: (int(name) if name.isdecimal() else math.inf, name))
+
+    @property
+    def is_labelled(self) -> bool:
+        return len(self.classes) > 1 and None not in self.manifest.classes
 
     def labels(self, wanted: bool) -> np.ndarray:
         """Each image's index in `classes`, or zeros."""
@@ -78,19 +82,19 @@ class ImageSet:
                 "--classes needs at least two subfolders of images, or data with labels. "
                 "Sort the images into one subfolder per class, or drop --classes."
             )
-        if None in self.contents.classes:
-            loose = self.contents.names[self.contents.classes.index(None)]
+        if not self.is_labelled:
+            loose = self.manifest.names[self.manifest.classes.index(None)]
             raise InputError(
                 f"{loose} is in no class's subfolder "
-                f"({ui.counted(self.contents.classes.count(None), 'such image')}). "
+                f"({console.counted(self.manifest.classes.count(None), 'such image')}). "
                 "Move each into one, or drop --classes."
             )
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
-        return np.array([index[name] for name in self.contents.classes], np.int64)
+        return np.array([index[name] for name in self.manifest.classes], np.int64)
 
     @property
     def held_out(self) -> int:
-        """So many images, the first in a View's spread, are kept out of training."""
+        """So many images, the first in a Subset's spread, are kept out of training."""
         return min(self.settings.holdout, len(self.pixels) // 10)
 
     def with_channels(self, channels: int) -> "ImageSet":
@@ -99,19 +103,19 @@ class ImageSet:
             self, pixels=np.broadcast_to(self.pixels, (*self.pixels.shape[:3], channels))
         )
 
-    def split(self) -> tuple[View, View]:
+    def split(self) -> tuple[Subset, Subset]:
         """The pictures that training sees, and the centres of the images that it holds out."""
-        order = self.view().spread(len(self.pixels))
+        order = self.view().fixed_permutation(len(self.pixels))
         held, kept = map(np.sort, np.split(order, [self.held_out]))
         return self.view(kept, corners=True), self.view(held)
 
-    def view(self, rows: np.ndarray | None = None, corners: bool = False) -> View:
-        return View.of(self.pixels, rows, self.settings.crop, corners, self.file)
+    def view(self, rows: np.ndarray | None = None, corners: bool = False) -> Subset:
+        return Subset.of(self.pixels, rows, self.settings.crop, corners, self.file)
 
     def digest(self, labelled: bool) -> str:
         """Equal for two sets exactly when training cannot tell them apart."""
         labels = self.labels(labelled).astype("<i8").tobytes()
-        return hashlib.sha256(self.contents.digest.encode() + labels).hexdigest()
+        return hashlib.sha256(self.manifest.digest.encode() + labels).hexdigest()
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -119,21 +123,20 @@ class ImageSet:
             "size": list(self.size),
             "channels": self.channels,
             "classes": self.classes,
-            "skipped": self.contents.skipped,
-            "notes": self.contents.notes,
-            "ignored": self.contents.ignored,
+            "skipped": self.manifest.skipped,
+            "notes": self.manifest.notes,
+            "ignored": self.manifest.ignored,
         }
 
     def describe(self, list_skipped: bool = True) -> list[str]:
         """Lines for the user: what is used, what was changed, and what is skipped."""
         kind = {1: "grey", 3: "colour", 4: "colour with transparency"}[self.channels]
         used, held = self.split()
-        skipped = self.contents.skipped if list_skipped else []
-        cropped = used.size != self.size
-        return [
-            f"{ui.counted(len(self.pixels), 'image')}, {self.size}, {kind}",
-            *[f"  {ui.counted(len(held), 'image')} held out of training"] * bool(held),
-            *[f"  training sees {len(used):,} corner crops of {used.size}"] * cropped,
-            *(f"  {ui.counted(n, 'image')}, {note}" for note, n in self.contents.notes.items()),
-            *(f"  skipped {skip['path']}: {skip['reason']}" for skip in skipped),
-        ]
+        skipped = self.manifest.skipped if list_skipped else []
+        lines = [f"{console.counted(len(self.pixels), 'image')}, {self.size}, {kind}"]
+        if held:
+            lines.append(f"  {console.counted(len(held), 'image')} held out of training")
+        if used.size != self.size:
+            lines.append(f"  training sees {len(used):,} corner crops of {used.size}")
+        lines += [f"  {console.counted(n, 'image')}, {it}" for it, n in self.manifest.notes.items()]
+        return lines + [f"  skipped {skip['path']}: {skip['reason']}" for skip in skipped]

@@ -10,16 +10,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
-from octavegan.data import arrays, containers, demo, official
+from octavegan.data import arrays, containers, datasets, demo
 from octavegan.data.containers import Member
 from octavegan.data.decode import SUFFIXES, Payload, Unusable, pillow_limits, short_side
 from octavegan.data.source import Source, folder_classes
 from octavegan.errors import InputError
-from octavegan.files import AnyPath
+from octavegan.storage.run_dir import is_run_folder
+from octavegan.utils.files import AnyPath, cache_root
 
-NAMES = ("demo", *official.DOWNLOADS)
+NAMES = ("demo", *datasets.DOWNLOADS)
 # Pictures that cannot be read are named, where other files are passed over.
 UNREADABLE = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".exr", ".jxl", ".psd", ".svg"}
@@ -29,21 +28,17 @@ MAX_MEMBER_BYTES = 2 * 2**30
 SPOOLED_FROM_BYTES = 64 * 2**20  # a larger member is unpacked to disk
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
-
-
 def locate(data: AnyPath) -> str:
     """A built-in name or an absolute path, which means the same from any folder."""
     path = Path(data).expanduser()
-    if data in NAMES and (not path.exists() or containers.is_run_folder(path)):
+    if data in NAMES and (not path.exists() or is_run_folder(path)):
         return str(data)
     if not os.fspath(data) or not path.exists():
         raise InputError(
             f"There is no file or folder {os.fspath(data)!r}. Give a folder of images, a .zip or "
             f".tar of them, a .npy or .npz file, or one of: {', '.join(NAMES)}."
         )
-    if containers.is_run_folder(path):
+    if is_run_folder(path):
         raise InputError(f"{path} is a run, not data. Give the images, or use `octavegan resume`.")
     return str(path.resolve())
 
@@ -56,7 +51,7 @@ def fingerprint(location: str) -> str:
     files = containers.walk(path) if path.is_dir() else [("", path.stat())]
     digest = hashlib.sha256()
     for name, stat in files:
-        if _suffix(name) in CANDIDATES or official.is_part(name):
+        if _suffix(name) in CANDIDATES or datasets.is_part(name):
             # ctime catches a replacement that keeps its size and modification time.
             digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return digest.hexdigest()[:24]
@@ -67,11 +62,11 @@ def opened(location: str, labelled: bool, scratch: Path) -> Iterator[Source]:
     if location == "demo":
         yield demo.demo_source()
         return
-    named = location in official.DOWNLOADS
-    path = official.download(location, cache_root() / "downloads") if named else Path(location)
+    named = location in datasets.DOWNLOADS
+    path = datasets.download(location, cache_root() / "downloads") if named else Path(location)
     if path.is_dir() or containers.is_archive(path):
         with containers.members(path) as members, ExitStack() as stack:
-            yield official.recognise(members, labelled, scratch, stack) or _image_files(members)
+            yield datasets.recognise(members, labelled, scratch, stack) or _image_files(members)
     elif path.suffix.lower() in (".npy", ".npz"):
         yield arrays.from_file(path, labelled)
     else:

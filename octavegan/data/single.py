@@ -13,7 +13,7 @@ from octavegan.data import arrays
 from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
 from octavegan.data.depth import bits_for
 from octavegan.errors import InputError
-from octavegan.files import AnyPath
+from octavegan.utils.files import AnyPath
 
 AnyImage = AnyPath | np.ndarray | Image.Image
 

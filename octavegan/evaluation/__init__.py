@@ -1,1 +1,1 @@
-"""Judges a model, or any set of images, against real ones."""
+"""Scores a model, or any set of images, against real ones."""

@@ -1,21 +1,21 @@
 """Chooses the metrics that were asked for or that apply, and gathers their scores."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from octavegan.config import parse_size
+from octavegan.core.sampler import MAX_SEED
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.evaluation import names
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
-from octavegan.evaluation.subjects import Pair, Samples, open_pair
-from octavegan.files import AnyPath
-from octavegan.hardware import describe, pick_device
+from octavegan.evaluation.sources import ModelSource, Pair, open_pair
+from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.metrics import msssim, swd
-from octavegan.metrics.features import KINDS, STANDARD, Network, kind_of
-from octavegan.sampler import MAX_SEED, PyramidSampler
+from octavegan.metrics.features import KINDS, STANDARD, FeatureExtractor, kind_of
+from octavegan.utils.devices import describe, pick_device
+from octavegan.utils.files import AnyPath
 
 THROUGH_FEATURES = {"fd", "is", "kid", "precision", "recall"}
 METRICS = ("swd", "msssim", "fid", "is", "kid", "precision", "recall", "parzen")
@@ -24,7 +24,7 @@ LEAST_SIDES = {"swd": swd.PATCH_SIDE, "msssim": msssim.MIN_SIDE}
 CPU_COUNT, MAX_COUNT, MAX_PARZEN_SAMPLES = 2000, 500_000, 10_000
 
 
-class Report(dict[str, Any]):
+class Evaluation(dict[str, Any]):
     """What `evaluate --json` prints."""
 
     @property
@@ -38,7 +38,7 @@ class Report(dict[str, Any]):
     def as_text(self) -> str:
         lines, width = [], max(map(len, self.scores))
         for name, value in self.scores.items():
-            if names.is_companion(name):
+            if names.is_auxiliary(name):
                 continue
             floor = names.of_reals(name)
             std = f"± {self.scores[f'{name}_std']:.4g}" if f"{name}_std" in self.scores else ""
@@ -67,7 +67,7 @@ def evaluate(
     parzen_samples: int = 1000,
     seed: int = 0,
     device: str = "auto",
-) -> Report:
+) -> Evaluation:
     """Scores a model, or a set of images, against the real images `data`.
 
     At most `count` samples meet at most `reals` real images, which by default is as many.
@@ -82,14 +82,13 @@ def evaluate(
     require_range("--seed", seed, 0, MAX_SEED)
     asked_size, network = None if size is None else parse_size(size), None
     if wanted is None or wanted & THROUGH_FEATURES:  # before any slow work
-        given = Path(weights).expanduser() if weights else None
-        network = Network(features, given, chosen_device, precision)
+        network = FeatureExtractor(features, weights, chosen_device, precision)
 
     pair = open_pair(model, data, asked_size, chosen_device, seed)
     wanted = _applicable(wanted, pair, features)
     scorer = Scorer(
         pair=pair,
-        count=int(min(count, pair.first.available)),
+        count=int(min(count, pair.fakes.available)),
         real_count=int(min(reals, pair.reals.available)),
         seed=seed,
         device=chosen_device,
@@ -99,17 +98,17 @@ def evaluate(
     if "msssim" in wanted:
         scorer.msssim()
     if network:
-        scorer.through(network, wanted & THROUGH_FEATURES)
+        scorer.feature_metrics(network, wanted & THROUGH_FEATURES)
     if "parzen" in wanted:
         scorer.parzen(parzen_samples)
     protocol = {
-        "samples": pair.first.describe() | {"count": scorer.count},
+        "samples": pair.fakes.describe() | {"count": scorer.count},
         "reals": pair.reals.describe() | {"count": scorer.real_count},
-        "size": list(pair.first.size),
+        "size": list(pair.fakes.size),
         "seed": seed,
         "device": describe(chosen_device),
     }
-    return Report(
+    return Evaluation(
         scores=scorer.scores, protocol=protocol | scorer.protocol | {"notes": scorer.notes}
     )
 
@@ -144,14 +143,14 @@ def _parse_metrics(
 
 
 def _applicable(wanted: set[str] | None, pair: Pair, features: str) -> set[str]:
-    size = pair.first.size
-    if min(pair.first.available, pair.reals.available) < 2:
+    size = pair.fakes.size
+    if min(pair.fakes.available, pair.reals.available) < 2:
         raise InputError("One image has no distribution to score. Give at least two on each side.")
     too_small = {name for name, least in LEAST_SIDES.items() if min(size) < least}
     if wanted is None:
-        lapgan = isinstance(pair.first, Samples) and isinstance(pair.first.model, PyramidSampler)
+        lapgan = isinstance(pair.fakes, ModelSource) and isinstance(pair.fakes.model, LAPGANSampler)
         excluded = too_small | (set() if kind_of(features).classifies else {"is"})
-        return {*LEAST_SIDES, *THROUGH_FEATURES, *["parzen"] * lapgan} - excluded
+        return ({*LEAST_SIDES, *THROUGH_FEATURES} - excluded) | ({"parzen"} if lapgan else set())
     if name := min(wanted & too_small, default=None):
         raise InputError(
             f"{name} needs at least {LEAST_SIDES[name]} pixels a side, and these pictures are "

@@ -7,7 +7,7 @@ def higher_is_better(name: str) -> bool:
     return name.startswith(HIGHER_IS_BETTER)
 
 
-def is_companion(name: str) -> bool:
+def is_auxiliary(name: str) -> bool:
     """A spread, or what real images get. These stand beside a score."""
     return name.endswith(("_std", "_real")) or name.startswith("swd_floor")
 

@@ -4,25 +4,24 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from octavegan import ui
 from octavegan.config import Size, parse_size
-from octavegan.data.view import View
+from octavegan.data.subset import Subset
 from octavegan.errors import InputError, require_range
-from octavegan.evaluation.embedding import embed
-from octavegan.evaluation.subjects import Images, Subject, open_pair
-from octavegan.files import AnyPath
-from octavegan.hardware import pick_device
-from octavegan.metrics.features import Network
+from octavegan.evaluation.feature_cache import embed
+from octavegan.evaluation.sources import DatasetSource, ImageSource, open_pair
+from octavegan.metrics.features import FeatureExtractor
 from octavegan.metrics.neighbours import RANK, Neighbours, copy_threshold, search
-from octavegan.ops import from_pixels
 from octavegan.pyramids import TRAINING, size_of
+from octavegan.utils import console
+from octavegan.utils.devices import pick_device
+from octavegan.utils.files import AnyPath
+from octavegan.utils.ops import from_pixels
 
 PIXELS = "pixels"
 MAX_COUNT, CALIBRATING_REALS = 10_000, 500
@@ -32,7 +31,7 @@ SHOWN_SAMPLES, SHOWN_NEIGHBOURS = 12, 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nearness:
+class NearestResult:
     copying_rate: float
     real_rate: float  # the share of reals that the same rule calls copies of other reals
     matches: list[dict[str, Any]]  # for each sample, from the likeliest copy down
@@ -49,7 +48,7 @@ class Nearness:
                 f"Copying rate: {self.copying_rate:.1%} ({len(copies):,} of {len(self.matches):,})",
                 f"By the same rule, {self.real_rate:.1%} of the real images copy another.",
                 *(
-                    f"  {m['sample']} copies {m['nearest']}{', mirrored' * m['mirrored']}"
+                    f"  {m['sample']} copies {m['nearest']}{', mirrored' if m['mirrored'] else ''}"
                     for m in copies[:SHOWN_SAMPLES]
                 ),
             ]
@@ -65,22 +64,22 @@ def nearest(
     features: str = PIXELS,
     weights: AnyPath | None = None,
     device: str = "auto",
-) -> Nearness:
+) -> NearestResult:
     """Looks for copies of `data`, mirrored or not, among a model's samples or a set of images."""
     require_range("--count", count, 1, MAX_COUNT)
-    chosen, given = pick_device(device), Path(weights).expanduser() if weights else None
-    network = None if features == PIXELS else Network(features, given, chosen)
+    chosen = pick_device(device)
+    network = None if features == PIXELS else FeatureExtractor(features, weights, chosen)
     pair = open_pair(model, data, None if size is None else parse_size(size), chosen)
-    first, reals = pair.first, pair.reals
+    fakes, reals = pair.fakes, pair.reals
     if reals.available < 3:
         raise InputError("Copying is judged by how far reals lie apart. Give at least three.")
-    count, probes = int(min(count, first.available)), int(min(CALIBRATING_REALS, reals.available))
+    count, probes = int(min(count, fakes.available)), int(min(CALIBRATING_REALS, reals.available))
 
     # A model that trained on crops can only have copied those.
     crop = reals.dataset.settings.crop if reals.size == reals.own_size and not network else None
     crops = reals.dataset.view(reals.order, corners=True) if crop else None
     vectors = partial(_features, network) if network else _pixels
-    sides = (first, count), (reals, probes)
+    sides = (fakes, count), (reals, probes)
     queries = torch.cat([_mirrored(*side, vectors, chosen, network) for side in sides]).to(chosen)
     own = torch.cat([torch.full((count,), -1), torch.arange(probes)]).to(chosen)
     rank = min(RANK, int(reals.available) - 1)
@@ -88,12 +87,12 @@ def nearest(
 
     closeness, of_reals = found.closeness().split([count, probes])
     threshold, order = copy_threshold(of_reals), closeness.argsort(stable=True).tolist()
-    return Nearness(
+    return NearestResult(
         copying_rate=int((closeness < threshold).sum()) / count,
         real_rate=int((of_reals < threshold).sum()) / probes,
         matches=[
             {
-                "sample": _name(first, index),
+                "sample": _name(fakes, index),
                 "nearest": _name(reals, int(found.images[index, 0])),
                 "mirrored": bool(found.mirrored[index, 0]),
                 "closeness": closeness[index].item(),
@@ -101,9 +100,9 @@ def nearest(
             }
             for index in order
         ],
-        columns=_columns(first, reals, crops, found, order[:SHOWN_SAMPLES]),
+        columns=_columns(fakes, reals, crops, found, order[:SHOWN_SAMPLES]),
         protocol={
-            "samples": first.describe() | {"count": count},
+            "samples": fakes.describe() | {"count": count},
             "reals": reals.describe() | {"calibrating": probes},
             "features": network.protocol() if network else PIXELS,
             "rank": rank,
@@ -112,7 +111,7 @@ def nearest(
     )
 
 
-def _features(network: Network, pixels: Tensor) -> Tensor:
+def _features(network: FeatureExtractor, pixels: Tensor) -> Tensor:
     return network(pixels)[0]
 
 
@@ -124,28 +123,31 @@ def _pixels(pixels: Tensor) -> Tensor:
 
 
 def _mirrored(
-    subject: Subject,
+    source: ImageSource,
     count: int,
     vectors: Callable[[Tensor], Tensor],
     device: torch.device,
-    network: Network | None,
+    network: FeatureExtractor | None,
 ) -> Tensor:
     """[count, 2, D]. Mirroring the few queries spares mirroring every training image."""
-    batches = subject.batches(count, device, "Samples", batch=network.batch if network else None)
+    batches = source.batches(count, device, "Samples", batch=network.batch if network else None)
     return torch.cat([torch.stack([vectors(b), vectors(b.flip(2))], 1) for b in batches])
 
 
 def _blocks(
-    reals: Images, crops: View | None, network: Network | None, device: torch.device
+    reals: DatasetSource,
+    crops: Subset | None,
+    network: FeatureExtractor | None,
+    device: torch.device,
 ) -> Iterator[Tensor]:
-    """Every real's vectors [images, crops, D], in the subject's order."""
+    """Every real's vectors [images, crops, D], in the source's order."""
     count = int(reals.available)
     if network:
         yield from (b.to(device) for b in embed(reals, count, network)[0][:, None].split(1024))
         return
     each = len(crops) // count if crops else 1
     step = max(BLOCK_PIXELS // (each * math.prod(reals.size)), 1)
-    with ui.progress_bar("Searching", count) as advance:
+    with console.progress_bar("Searching", count) as advance:
         for start in range(0, count, step):
             end = start + step
             pixels = crops[start * each : end * each] if crops else reals.pictures(start, end)
@@ -153,14 +155,18 @@ def _blocks(
             advance(end)
 
 
-def _name(subject: Subject, index: int) -> str:
-    if isinstance(subject, Images):
-        return subject.dataset.contents.names[subject.order[index]]
+def _name(source: ImageSource, index: int) -> str:
+    if isinstance(source, DatasetSource):
+        return source.dataset.manifest.names[source.order[index]]
     return f"seed {index}"
 
 
 def _columns(
-    first: Subject, reals: Images, crops: View | None, found: Neighbours, rows: list[int]
+    fakes: ImageSource,
+    reals: DatasetSource,
+    crops: Subset | None,
+    found: Neighbours,
+    rows: list[int],
 ) -> dict[str, np.ndarray]:
     def neighbour(row: int, rank: int) -> np.ndarray:
         _, image, crop, mirrored = (int(part[row, rank]) for part in found)
@@ -170,7 +176,7 @@ def _columns(
             pixels = reals.pictures(image, image + 1)
         return pixels[:, :, ::-1] if mirrored else pixels
 
-    columns = {"sample": np.concatenate([first.pictures(row, row + 1) for row in rows])}
+    columns = {"sample": np.concatenate([fakes.pictures(row, row + 1) for row in rows])}
     for rank in range(min(SHOWN_NEIGHBOURS, found.images.shape[1])):
         columns[f"real {rank + 1}"] = np.concatenate([neighbour(row, rank) for row in rows])
     return columns

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from octavegan import likelihood, ui
-from octavegan.data.locate import cache_root
-from octavegan.evaluation.embedding import embed, extracted, in_source_order
-from octavegan.evaluation.subjects import Pair, Samples, Subject
-from octavegan.hardware import exact_kernels
+from octavegan.evaluation.feature_cache import embed, extracted, in_source_order
+from octavegan.evaluation.sources import ImageSource, ModelSource, Pair
+from octavegan.methods.lapgan import likelihood
+from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.metrics import distributions, msssim, swd
-from octavegan.metrics.features import Network
-from octavegan.metrics.parzen import Window
-from octavegan.ops import from_pixels
-from octavegan.sampler import PyramidSampler
+from octavegan.metrics.features import FeatureExtractor
+from octavegan.metrics.parzen import Window, whole_window
+from octavegan.utils import console
+from octavegan.utils.devices import no_tf32
+from octavegan.utils.files import cache_root
+from octavegan.utils.ops import from_pixels
 
 STANDARD_COUNT = 50_000
 PARZEN_BASE_FACTOR = 10  # times as many samples for a whole-image window as for a refiner's
@@ -34,17 +35,17 @@ class Scorer:
     notes: list[str] = field(default_factory=list)
 
     def swd(self) -> None:
-        first, reals = self.pair.first, self.pair.reals
+        fakes, reals = self.pair.fakes, self.pair.reals
         count = min(self.count, self.real_count, swd.IMAGES)
         half = min(count, int(reals.available) // 2)
         cache_root().mkdir(parents=True, exist_ok=True)
 
-        def patches(subject: Subject, count: int, start: int = 0) -> swd.PatchSet:
-            batches = subject.batches(count, self.device, "SWD", start)
-            return swd.PatchSet(batches, subject.size, self.seed, cache_root())
+        def patches(source: ImageSource, count: int, start: int = 0) -> swd.PatchSet:
+            batches = source.batches(count, self.device, "SWD", start)
+            return swd.PatchSet(batches, source.size, self.seed, cache_root())
 
-        with exact_kernels():
-            levels = swd.swd(patches(first, count), patches(reals, count), self.seed)
+        with no_tf32():
+            levels = swd.swd(patches(fakes, count), patches(reals, count), self.seed)
             floors = swd.swd(patches(reals, half), patches(reals, half, half), self.seed)
         for name, values in (("swd", levels), ("swd_floor", floors)):
             self.scores[name] = float(np.mean(list(values.values())))
@@ -63,24 +64,24 @@ class Scorer:
 
     def msssim(self) -> None:
         sides = (
-            ("msssim", self.pair.first, self.count),
+            ("msssim", self.pair.fakes, self.count),
             ("msssim_real", self.pair.reals, self.real_count),
         )
         pairs = {}
-        for name, subject, count in sides:
+        for name, source, count in sides:
             pairs[name], values = min(count // 2, msssim.PAIRS), []
-            for pixels in subject.batches(2 * pairs[name], self.device, "MS-SSIM"):
+            for pixels in source.batches(2 * pairs[name], self.device, "MS-SSIM"):
                 images = pixels.permute(0, 3, 1, 2).float()
-                with exact_kernels():
+                with no_tf32():
                     values += msssim.msssim(images[::2], images[1::2]).tolist()
             self.scores[name] = float(np.mean(values))
         self.protocol["msssim"] = {"pairs": pairs["msssim"], "real_pairs": pairs["msssim_real"]}
 
-    def through(self, network: Network, metrics: set[str]) -> None:
-        first, reals, named = self.pair.first, self.pair.reals, network.score_name
+    def feature_metrics(self, network: FeatureExtractor, metrics: set[str]) -> None:
+        fakes, reals, named = self.pair.fakes, self.pair.reals, network.score_name
         device = self.device if self.device.type == "cuda" else "cpu"  # a Mac's GPU has no float64
-        fakes, logits = (
-            in_source_order(first, x) for x in extracted(first, 0, self.count, network)
+        fake_features, logits = (
+            in_source_order(fakes, x) for x in extracted(fakes, 0, self.count, network)
         )
         self.protocol["features"] = details = dict[str, Any](network.protocol(), samples=self.count)
         if "is" in metrics:
@@ -89,16 +90,16 @@ class Scorer:
         fewest = self.count
         if metrics - {"is"}:
             real = in_source_order(reals, embed(reals, self.real_count, network)[0]).to(device)
-            fakes, fewest = fakes.to(device), min(self.count, self.real_count)
+            fake_features, fewest = fake_features.to(device), min(self.count, self.real_count)
             details["reals"] = self.real_count
         if "fd" in metrics:
-            self.scores[named("fd")] = distributions.frechet_distance(fakes, real)
+            self.scores[named("fd")] = distributions.frechet_distance(fake_features, real)
         if "kid" in metrics:
-            self._with_std(named("kid"), *distributions.kernel_distance(fakes, real, self.seed))
+            self._with_std(named("kid"), *distributions.kid(fake_features, real, self.seed))
             size = min(fewest, distributions.KID_SUBSET_SIZE)
             details |= {"kid_subsets": distributions.KID_SUBSETS, "kid_subset_size": size}
         if metrics & {"precision", "recall"}:
-            shares = distributions.precision_recall(fakes, real)
+            shares = distributions.precision_recall(fake_features, real)
             self.scores |= dict(zip(map(named, ("precision", "recall")), shares, strict=True))
             details["neighbour"] = distributions.neighbour_rank(fewest)
         if fewest < STANDARD_COUNT:
@@ -112,7 +113,7 @@ class Scorer:
         self.scores |= {name: mean, f"{name}_std": std}
 
     def parzen(self, draws: int) -> None:
-        first = self.pair.first
+        fakes = self.pair.fakes
         most = PARZEN_IMAGES.get(self.device.type, PARZEN_IMAGES["other"])
         count, side = min(self.real_count, most), self.pair.reals
         held_out = len(side.unseen) > 1 and side.size == side.own_size
@@ -120,7 +121,7 @@ class Scorer:
             side.view[side.unseen[:count]] if held_out else side.pictures(0, count)
         )
         images, tuning = from_pixels(reals).to(self.device), max(len(reals) // 4, 1)
-        wide = int(min(PARZEN_BASE_FACTOR * draws, first.available))
+        wide = int(min(PARZEN_BASE_FACTOR * draws, fakes.available))
         self.protocol["parzen"] = {
             "split": "held out" if held_out else "all",
             "test_images": len(images) - tuning,
@@ -128,13 +129,15 @@ class Scorer:
             "samples": wide,
             "unit": "nats, for pixels in [-1, 1]",
         }
-        model = first.model if isinstance(first, Samples) and first.size == first.own_size else None
-        samples = (batch.to(self.device) for batch in first.unrounded(wide))
-        self._parzen("parzen", [likelihood.whole_window(images, samples)], tuning)
-        if isinstance(model, PyramidSampler) and len(model.sizes) > 1 and model.channels < 4:
+        model = (
+            fakes.model if isinstance(fakes, ModelSource) and fakes.size == fakes.own_size else None
+        )
+        samples = (batch.to(self.device) for batch in fakes.unrounded(wide))
+        self._parzen("parzen", [whole_window(images, samples)], tuning)
+        if isinstance(model, LAPGANSampler) and len(model.sizes) > 1 and model.channels < 4:
             windows = []
             for level, size in enumerate(model.sizes):
-                ui.say(f"Parzen windows at {size}")
+                console.say(f"Parzen windows at {size}")
                 count = draws if level else wide
                 windows.append(likelihood.level_window(model, level, images, count, self.seed))
             self._parzen("parzen_multiscale", windows, tuning)

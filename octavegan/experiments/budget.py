@@ -11,19 +11,22 @@ from typing import NamedTuple
 
 import torch
 
-from octavegan import api, ui, wiring
 from octavegan.config import Settings
-from octavegan.data.batches import Batches
 from octavegan.data.imageset import ImageSet
+from octavegan.data.loader import BatchLoader
 from octavegan.evaluation.evaluate import default_count
 from octavegan.experiments.design import Experiment, Request, Row
-from octavegan.hardware import pick_device, training_kernels
 from octavegan.presets import RunConfig
-from octavegan.training.accelerate import Accelerator
+from octavegan.run import build
+from octavegan.run.start import new_run
+from octavegan.storage.run_dir import Run
+from octavegan.training.compile.modes import ExecutionMode
 from octavegan.training.step import Step
+from octavegan.utils import console
+from octavegan.utils.devices import pick_device, timed_call, tuned_for_training
 
 SCORING_SHARE = 0.2  # of the minutes, at most
-CHORES = 1.07  # a run's time, over that of its steps alone
+OVERHEAD = 1.07  # a run's time, over that of its steps alone
 TRIAL_SECONDS = 0.2
 FEW, MORE, FEWEST_SAMPLES = 8, 72, 32
 
@@ -54,9 +57,9 @@ def fit(
     rows = [row for row in experiment.rows if row.name in setups]
     config, dataset = setups[rows[-1].name]
     count = request.count or default_count(pick_device(config.train.device))
-    with tempfile.TemporaryDirectory() as folder, ui.silenced():
-        began, tiny = time.monotonic(), config.changed({"train.images": 1})
-        run = api.begin(tiny, dataset, Path(folder) / "trial", began)
+    with tempfile.TemporaryDirectory() as folder, console.silenced():
+        began, tiny = time.monotonic(), config.with_overrides({"train.images": 1})
+        run = new_run(tiny, dataset, Run(Path(folder) / "trial"), began)
         per_run = time.monotonic() - began
         score(run.latest, FEW, request.reals)  # which also caches the features of those reals
         paces = {
@@ -66,7 +69,7 @@ def fit(
         if not request.minutes:
             published = max(paces[row.name].published for row in rows if row.length == 1)
             return Scale(images=_whole_steps(request.images or published, paces), count=count)
-        per_score, more = (_timed(score, run.latest, samples, None) for samples in (FEW, MORE))
+        per_score, more = (timed_call(score, run.latest, samples, None) for samples in (FEW, MORE))
 
     left, runs = 60 * request.minutes - (time.monotonic() - started), len(rows) * seeds
     per_sample = max((more - per_score) / (MORE - FEW), 1e-4)
@@ -78,9 +81,9 @@ def fit(
     def seconds_per_image(row: Row) -> float:
         return row.length * paces[rows[0].name if row.timed else row.name].seconds_per_image
 
-    images = left / (CHORES * seeds * sum(map(seconds_per_image, rows)))
+    images = left / (OVERHEAD * seeds * sum(map(seconds_per_image, rows)))
     if _whole_steps(images, paces) > images:
-        ui.say("Even the shortest runs take longer than that. Going on with those.")
+        console.say("Even the shortest runs take longer than that. Going on with those.")
     return Scale(images=_whole_steps(images, paces), count=count)
 
 
@@ -94,26 +97,19 @@ def _rounded(count: int) -> int:
     return count - count % 10 ** (len(str(count)) - 2)
 
 
-def _timed(work: Callable[..., object], *arguments: object) -> float:
-    began = time.monotonic()
-    work(*arguments)
-    if torch.accelerator.is_available():
-        torch.accelerator.synchronize()
-    return time.monotonic() - began
-
-
 def _pace(config: RunConfig, dataset: ImageSet, timed: bool) -> Pace:
-    config, device = wiring.fitted(config, dataset), pick_device(config.train.device)
-    plan, setup = wiring.make_plan(config, dataset, fresh=False), wiring.setup_of(config, dataset)
-    seconds, shrinks = 0.0, [stage.shrink for stage in plan.stages]
-    batches = Batches(setup.images, setup.labels, shrinks, 0, device)
-    with closing(batches), training_kernels(), torch.enable_grad():
+    setup = build.make_setup(config, dataset)
+    config, device = build.resolve_config(config, dataset, setup), setup.device
+    plan = build.make_plan(config, setup, fresh=False)
+    seconds, downscales = 0.0, [stage.downscale for stage in plan.stages]
+    batches = BatchLoader(setup.images, setup.labels, downscales, 0, device)
+    with closing(batches), tuned_for_training(), torch.enable_grad():
         for stage in plan.stages if timed else ():
             with closing(Step(plan, stage, batches, 0, config.train.micro_batch)) as step:
-                Accelerator("graph", device)(step, lambda one_step: 0)
-                times = [_timed(step, 0.5, 0, 0)]
+                ExecutionMode("graph", device)(step, lambda one_step: 0)
+                times = [timed_call(step, 0.5, 0, 0)]
                 while len(times) < 3 or sum(times) < TRIAL_SECONDS:
-                    times.append(_timed(step, 0.5, len(times), 0))
+                    times.append(timed_call(step, 0.5, len(times), 0))
             seconds += stage.length * statistics.median(times[1:]) / stage.reals_per_step
     published = sum(stage.length for stage in plan.stages)
     step_reals = sum(phase.reals for phase in plan.stages[-1].phases)

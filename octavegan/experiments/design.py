@@ -11,7 +11,7 @@ from octavegan.evaluation.evaluate import MAX_COUNT
 from octavegan.presets import RunConfig, compose
 
 Changes = Mapping[str, object]
-Samples = Annotated[int, between(2, MAX_COUNT)]
+SampleCount = Annotated[int, between(2, MAX_COUNT)]
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Request(Settings):
     size: str | None
     minutes: PositiveFloat | None
     images: PositiveInt | None
-    count: Samples | None
-    reals: Samples | None
+    count: SampleCount | None
+    reals: SampleCount | None
     features: str | None
     weights: str | None
     precision: str
@@ -70,4 +70,6 @@ def config_of(experiment: Experiment, row: Row, request: Request, device: str) -
     changes |= {"train.device": device, "checkpoint.snapshots": experiment.snapshots}
     config = compose(row.preset, None, changes)
     values = flatten(config.model_dump())
-    return config.changed({name: factor * values[name] for name, factor in row.factors.items()})
+    return config.with_overrides(
+        {name: factor * values[name] for name, factor in row.factors.items()}
+    )

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from octavegan.files import replacing
+from octavegan.utils.files import atomic_write
 
 ACROSS = 4  # panels
 
@@ -56,5 +56,5 @@ def _panels(count: int, height: float, share_rows: bool) -> tuple[Figure, list[A
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         figure.savefig(scratch, format="png")

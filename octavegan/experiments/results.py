@@ -15,8 +15,8 @@ from octavegan.evaluation import names
 from octavegan.experiments import plots, tables
 from octavegan.experiments.budget import Scale
 from octavegan.experiments.design import Claim, Experiment, Request
-from octavegan.files import write_text
-from octavegan.storage import FORMAT_VERSION
+from octavegan.storage.tensor_files import FORMAT_VERSION
+from octavegan.utils.files import write_text
 
 Outcomes = dict[tuple[str, int], dict[str, Any]]  # by row and seed
 HELD, FAILED, OPEN = "held", "did not hold", "cannot tell"
@@ -48,7 +48,7 @@ def gathered(
         "small_settings": dict(design.small) if request.small else {},
         "torch": str(torch.__version__),
         "rows": rows,
-        "claims": [judged for claim in design.claims if (judged := _judged(claim, rows))],
+        "claims": [tested for claim in design.claims if (tested := _tested(claim, rows))],
         "notes": [*notes, *_mishaps(rows)],
     }
 
@@ -100,7 +100,7 @@ def _values(runs: Sequence[Mapping[str, Any]], name: str) -> list[float]:
     return [run["scores"][name] for run in runs if name in run["scores"]]
 
 
-def _judged(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
+def _tested(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
     def side(row: str, score: str) -> tuple[str, list[float]]:
         own = tables.columns({row: rows[row]} if row in rows else {})
         name = next((name for name in own if names.without_network(name) == score), "")

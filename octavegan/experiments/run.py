@@ -7,25 +7,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from octavegan import api, ui
+from octavegan import api
 from octavegan.config import parse_size
 from octavegan.data import cache
-from octavegan.errors import Divergence, InputError, require_range, unknown
-from octavegan.evaluation.evaluate import Report, evaluate
+from octavegan.errors import Divergence, InputError, require_choice, require_range
+from octavegan.evaluation.evaluate import Evaluation, evaluate
 from octavegan.evaluation.nearest import nearest
 from octavegan.experiments import budget, results
 from octavegan.experiments.catalogue import EXPERIMENTS
 from octavegan.experiments.design import Experiment, Request, Row, config_of
-from octavegan.files import AnyPath, write_text
-from octavegan.hardware import describe, pick_device
+from octavegan.inference import outputs
+from octavegan.inference.export import export
 from octavegan.metrics.features import KINDS
-from octavegan.model import load
-from octavegan.pictures import table, write_sheet
-from octavegan.storage import FORMAT_VERSION, check_version, read_header
-from octavegan.training.folder import Run, is_vacant, locked
-from octavegan.training.log import read_lines, snapshots
-from octavegan.using import outputs
-from octavegan.using.exporting import export
+from octavegan.model_io import load
+from octavegan.presets import one_length
+from octavegan.run.start import new_run
+from octavegan.storage.image_files import table, write_image
+from octavegan.storage.run_dir import Run, is_vacant, locked
+from octavegan.storage.tensor_files import FORMAT_VERSION, check_version, read_header
+from octavegan.training.reporting.log import read_lines, snapshots
+from octavegan.utils import console
+from octavegan.utils.devices import describe, pick_device
+from octavegan.utils.files import AnyPath, write_text
 
 MAX_SEEDS, MOST_REFINEMENTS, MOST_SEARCHED = 100, 1000, 500
 OWN_SETTINGS = ("seed", "preset", "train.images", "train.minutes", "train.device")
@@ -55,8 +58,7 @@ def experiment(
     `minutes` are for everything, and `images` for each row. With neither, it has the paper's scale.
     """
     started, seeds = started or time.monotonic(), list(dict.fromkeys(seeds))
-    if name not in EXPERIMENTS:
-        raise unknown("experiment", name, EXPERIMENTS)
+    require_choice("experiment", name, EXPERIMENTS)
     require_range("The number of seeds", len(seeds), 1, MAX_SEEDS)
     shortened = minutes is not None or images is not None
     request = Request.parse(
@@ -74,20 +76,19 @@ def experiment(
             "settings": json.loads(json.dumps(dict(settings or {}))),
         }
     )
-    if minutes and images:
-        raise InputError("Both --images and --minutes are given. Keep one of them.")
+    one_length({"train.minutes": minutes, "train.images": images})
     if own := min(set(OWN_SETTINGS) & request.settings.keys(), default=None):
         raise InputError(f"The experiment decides {own}. Use its flags instead of --set.")
     folder = Path(out).expanduser()
     if not ((folder / "experiment.json").exists() or is_vacant(folder)):
         raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
-    lab = _Lab(EXPERIMENTS[name], request, data, folder, device)
+    lab = _Runner(EXPERIMENTS[name], request, data, folder, device)
     with locked(folder):
         return lab.run(seeds, started)
 
 
 @dataclass
-class _Lab:
+class _Runner:
     design: Experiment
     request: Request
     data: api.Data
@@ -101,40 +102,39 @@ class _Lab:
         for row, config in zip(self.design.rows, configs, strict=True):
             config.method.check(config.data.crop or config.data.size)
             dataset = cache.prepare_any(self.data, config.data)
-            labelled = len(dataset.classes) > 1 and None not in dataset.contents.classes
-            if row.settings.get("data.classes") and not labelled:
+            if row.settings.get("data.classes") and not dataset.is_labelled:
                 self.notes.append(f"{row.label} is left out, as the images have no classes.")
             else:
                 self.setups[row.name] = config, dataset
         self.rows = [row for row in self.design.rows if row.name in self.setups]
-        varied = {name for row in self.rows for name in row.settings}
-        varied |= {"train.batch"} if "method.batch" in varied else set()
-        for name in sorted(varied & self.request.settings.keys()):
+        differing = {name for row in self.rows for name in row.settings}
+        differing |= {"train.batch"} if "method.batch" in differing else set()
+        for name in sorted(differing & self.request.settings.keys()):
             self.notes.append(f"--set {name} replaces a setting that the rows were to differ in.")
 
     def run(self, seeds: list[int], started: float) -> dict[str, Any]:
         for note in self.notes:
-            ui.say(note)
+            console.say(note)
         for seed in seeds:  # a bad one should not wait for its turn
-            self.setups[self.rows[0].name][0].changed({"seed": seed})
+            self.setups[self.rows[0].name][0].with_overrides({"seed": seed})
         scale, done = self._scale(len(seeds), started), self._finished()
         nets = "small nets" if self.request.small else "the published nets"
-        ui.say(
+        console.say(
             f"Each row has {nets} and {scale.images:,} images; {scale.count:,} samples score it."
         )
         for seed in seeds:
             for row in self.rows:
                 if (row.name, seed) not in done:
-                    ui.say(f"\n{row.label}, seed {seed}")
+                    console.say(f"\n{row.label}, seed {seed}")
                     done[row.name, seed] = self._measured(row, seed, scale, done)
                     self._write(scale, done)
         return self._write(scale, done)
 
     def _scale(self, seeds: int, started: float) -> budget.Scale:
         path, dataset = self.folder / "experiment.json", self.setups[self.rows[0].name][1]
-        wanted = self.request.model_dump() | {"data": dataset.contents.digest}
+        wanted = self.request.model_dump() | {"data": dataset.manifest.digest}
         if not path.exists():
-            ui.say("Trying the training and the scoring.")
+            console.say("Trying the training and the scoring.")
             scale = budget.fit(self.design, self.request, self.setups, seeds, self._score, started)
             stored = {"format_version": FORMAT_VERSION, **wanted, "scale": scale.model_dump()}
             write_text(path, json.dumps(stored, indent=2))
@@ -162,7 +162,7 @@ class _Lab:
             row, seed, run, scale, first
         )
 
-        def scored(model: Path) -> Report:
+        def scored(model: Path) -> Evaluation:
             return self._score(model, scale.count, self.request.reals)
 
         # The last model, since choosing among checkpoints would favour the noisier rows.
@@ -178,7 +178,7 @@ class _Lab:
             searched = min(scale.count, MOST_SEARCHED)
             found = nearest(model, self.data, count=searched, device=self.device)
             outcome["scores"]["copying_rate"] = found.copying_rate
-            write_sheet(self.folder / "nearest" / f"{name}.png", table(found.columns))
+            write_image(self.folder / "nearest" / f"{name}.png", table(found.columns))
             export(model, self.folder / "models" / f"{name}.safetensors")
         write_text(run.path / "scores.json", json.dumps(outcome, indent=2))
         return outcome
@@ -196,9 +196,11 @@ class _Lab:
             if run.config.exists():
                 api.resume(run, device=self.device, data=dataset.settings.source)
             else:
-                api.begin(config.changed({"seed": seed, **length}), dataset, run, time.monotonic())
+                new_run(
+                    config.with_overrides({"seed": seed, **length}), dataset, run, time.monotonic()
+                )
         except Divergence as error:  # a result like any other, in an ablation
-            ui.say(str(error))
+            console.say(str(error))
             diverged = True
         lines = read_lines(run) or [{"images": 0, "seconds": 0.0, "stage": ""}]
         growing = [line for line in lines if line["stage"] != lines[-1]["stage"]]
@@ -213,7 +215,7 @@ class _Lab:
             "rolled_back": any("retries" in line for line in lines),
         }
 
-    def _score(self, model: Path, count: int, reals: int | None) -> Report:
+    def _score(self, model: Path, count: int, reals: int | None) -> Evaluation:
         kind = KINDS.get(self.request.features or "")
         return evaluate(
             model,

@@ -16,7 +16,7 @@ METHOD = (
 def columns(rows: Mapping[str, Any]) -> list[str]:
     """The scores of the models themselves."""
     found = dict.fromkeys(name for row in rows.values() for name in row["mean"])
-    return [name for name in found if not names.is_companion(name)]
+    return [name for name in found if not names.is_auxiliary(name)]
 
 
 def markdown(design: Experiment, found: Mapping[str, Any]) -> str:

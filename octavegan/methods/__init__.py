@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from octavegan.methods.laplacian import Laplacian
-from octavegan.methods.octave import Octave
-from octavegan.methods.progressive import Progressive
-from octavegan.methods.resnet import ResNet
+from octavegan.methods.lapgan.method import LAPGAN
+from octavegan.methods.octave.method import Octave
+from octavegan.methods.pggan.method import PGGAN
+from octavegan.methods.sngan.method import SNGAN
 
-AnyMethod = Annotated[Octave | Progressive | Laplacian | ResNet, Field(discriminator="kind")]
+AnyMethod = Annotated[Octave | PGGAN | LAPGAN | SNGAN, Field(discriminator="kind")]

@@ -1,82 +1,45 @@
-"""What all methods share: common settings, and what each is told about its run."""
+"""What all methods share. A Method is a set of hyperparameters that can build its Plan."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar, NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from octavegan import extensions
-from octavegan.config import Settings, Size, T, between
-from octavegan.data.view import View
+from octavegan.config import Size, T, between
+from octavegan.core.optim import Optimizer
+from octavegan.core.plan import ParamGroup, Plan, Setup
+from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError
-from octavegan.objective.losses import LossSettings
-from octavegan.objective.tasks import TaskSettings
-from octavegan.optim import Optimizer
-from octavegan.plan import Group, Plan
-from octavegan.sampler import Pictures, Sampler
+from octavegan.losses.base import ObjectiveSettings
+from octavegan.utils.files import AnyPath
 
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
-SETTLING_IMAGES = 256  # behind the statistics of a sampler's batch norms
 
-Net = TypeVar("Net", bound=nn.Module)
 Decay = Annotated[float, between(0, 1, without=1)]
 Width = Annotated[int, between(1, 4096)]
 WidthScale = Annotated[float, between(0, 4, without=0)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    pictures: Pictures
-    images: View  # those that training sees
-    held_out: View | None = None
-    labels: np.ndarray
-    batch: int | None  # replaces the method's own
-    mirror: bool
-    dtype: torch.dtype  # that convolutions run in
-    weights: Path | None = None  # of a frozen network, instead of a download
-    grown: int = 0  # levels that the starting weights have already learnt
-    processes: int = 1
-    minutes: float | None = None  # of the run, if the user gave them
-    length: int | None = None  # the same, in images
-
-    def batch_or(self, own: int) -> int:
-        """The batch of the whole team. A method's `own` is rounded up to split evenly."""
-        even = (batch := self.batch or own) + -batch % self.processes
-        if self.batch and even != batch:
-            raise InputError(
-                f"A batch of {batch} does not split evenly over {self.processes} processes. "
-                f"Use --batch {even}, or another number of processes."
-            )
-        return even
-
-
-class Method(Settings):
+class Method(ObjectiveSettings):
     SHAPE: ClassVar[tuple[str, ...]]  # the settings that give the generator's weights their meaning
-    LOSSES: ClassVar[tuple[str, ...]] = ("wgan-gp", "lsgan", "hinge", "logistic")
 
     ema_decay: Decay = 0.999
     ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off
-    tasks: TaskSettings = TaskSettings()
-    loss: LossSettings
 
     @abstractmethod
     def plan(self, setup: Setup) -> Plan: ...
 
     @abstractmethod
-    def sampler(self, pictures: Pictures) -> Sampler:
+    def sampler(self, spec: ImageSpec) -> Sampler:
         """One that awaits its weights."""
 
     def check(self, size: Size | None) -> None:
         """Refuses settings that cannot work, before any data is decoded."""
-        if self.loss.kind not in self.LOSSES:
-            extensions.find("loss", self.loss.kind, self.LOSSES)
+        self.loss.build()
         self.tasks.check(size)
         if size:
             self.check_size(size)
@@ -84,11 +47,11 @@ class Method(Settings):
     @abstractmethod
     def check_size(self, size: Size) -> None: ...
 
-    def frozen_weights(self, given: Path | None) -> Path | None:
+    def frozen_weights(self, given: AnyPath | None) -> Path | None:
         """Finds or fetches any pretrained network that training needs."""
         return None
 
-    def automatic(self, setup: Setup, device: torch.device) -> dict[str, object]:
+    def auto_settings(self, setup: Setup) -> dict[str, object]:
         """Values, by dotted name, for settings that are still None when a run begins."""
         return {}
 
@@ -98,35 +61,23 @@ class Method(Settings):
             return self.ema_decay
         return min(self.ema_decay, 0.5 ** (1 / (self.ema_ramp * (steps + 1))))
 
-    def heads(self, layer: Callable[[int], nn.Module]) -> nn.ModuleDict:
-        """One `layer(classes)` per task, to read the critic's features."""
-        return nn.ModuleDict({task.name: layer(task.classes) for task in self.tasks.chosen()})
+
+class Preset(NamedTuple):
+    method: Method
+    data: DataSettings = DataSettings()
+    minutes: float | None = None  # without, the method's whole schedule runs
 
 
-def twin(generator: Net) -> Net:
-    """A copy to hold the average. It alone keeps batch-norm statistics, which `settle` fills."""
-    average = deepcopy(generator).eval()
-    torch.func.replace_all_batch_norm_modules_(generator)
-    return average
-
-
-def settling_rows(setup: Setup, batch: int) -> np.ndarray:
-    """Pictures to settle a twin on, [batches, images], in batches no larger than training's."""
-    batch = min(batch // setup.processes, SETTLING_IMAGES)
-    batches = math.ceil(SETTLING_IMAGES / batch)
-    return np.resize(setup.images.spread(batches * batch), (batches, batch))
-
-
-def groups(
-    critic: Sequence[Tensor],
-    generator: Sequence[Tensor],
-    averages: Sequence[Tensor],
+def param_groups(
+    d: Iterable[Tensor],
+    g: Iterable[Tensor],
+    g_ema: Iterable[Tensor],
     optimizer: Callable[[Sequence[Tensor]], Optimizer],
-) -> dict[str, Group]:
-    """The two groups that a Game trains."""
+) -> dict[str, ParamGroup]:
+    """For nets that both take the same kind of optimiser."""
     return {
-        "d": Group(parameters=critic, optimizer=optimizer),
-        "g": Group(parameters=generator, optimizer=optimizer, averages=averages),
+        "d": ParamGroup(parameters=list(d), optimizer=optimizer),
+        "g": ParamGroup(parameters=list(g), optimizer=optimizer, ema_parameters=list(g_ema)),
     }
 
 

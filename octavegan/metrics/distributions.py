@@ -34,7 +34,7 @@ def _covariance_root(x: Tensor, mean: Tensor) -> Tensor:
     return values.clamp(min=0).sqrt()[:, None] * vectors.T
 
 
-def kernel_distance(a: Tensor, b: Tensor, seed: int) -> tuple[float, float]:
+def kid(a: Tensor, b: Tensor, seed: int) -> tuple[float, float]:
     """KID's mean and standard deviation over its subsets."""
     size, random = min(KID_SUBSET_SIZE, len(a), len(b)), np.random.RandomState(seed)
     draws = [
@@ -76,10 +76,8 @@ def inception_splits(count: int) -> int:
 
 def inception_score(logits: Tensor, seed: int) -> tuple[float, float]:
     """The mean and standard deviation over splits."""
-    order, splits = (
-        np.random.RandomState(seed).permutation(len(logits)),
-        inception_splits(len(logits)),
-    )
+    order = np.random.RandomState(seed).permutation(len(logits))
+    splits = inception_splits(len(logits))
     scores = []
     for split in range(splits):
         rows = order[split * len(order) // splits : (split + 1) * len(order) // splits]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,10 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from octavegan import pretrained
-from octavegan.errors import unknown
-from octavegan.hardware import exact_kernels, place
-from octavegan.nets import dinov2
+from octavegan.errors import require_choice
+from octavegan.layers import dinov2
+from octavegan.storage import pretrained
+from octavegan.storage.downloads import digest_of
+from octavegan.utils.devices import no_tf32, to_device
+from octavegan.utils.files import AnyPath
 
 STANDARD = "inception"
 PRECISIONS = ("fp32", "tf32", "bf16")  # PyTorch's own default on CUDA is tf32
@@ -31,7 +32,7 @@ def _folded(net: nn.Module, device: torch.device) -> nn.Module:
         conv, norm = getattr(unit, "conv", None), getattr(unit, "bn", None)
         if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
             unit.conv, unit.bn = fuse_conv_bn_eval(conv, norm), nn.Identity()
-    place(net, device)
+    to_device(net, device)
     return net
 
 
@@ -75,7 +76,7 @@ def _dinov2(device: torch.device, weights: dict[str, Tensor]) -> Extractor:
     return extract
 
 
-class Kind(NamedTuple):
+class ExtractorSpec(NamedTuple):
     build: Callable[[torch.device, dict[str, Tensor]], Extractor]
     repository: str | None  # on the Hugging Face hub
     sha256: str
@@ -84,19 +85,19 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    STANDARD: Kind(
+    STANDARD: ExtractorSpec(
         _standard_inception,
         None,
         pretrained.STANDARD_INCEPTION_SHA256,
         "TensorFlow 1 bilinear to 299",
     ),
-    "inception-tv": Kind(
+    "inception-tv": ExtractorSpec(
         _torchvision_inception,
         "timm/inception_v3.tv_in1k",
         "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
         "half-pixel bilinear to 299",
     ),
-    "dinov2": Kind(
+    "dinov2": ExtractorSpec(
         _dinov2,
         dinov2.REPOSITORY,
         "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
@@ -106,25 +107,23 @@ KINDS = {
 }
 
 
-def kind_of(name: str) -> Kind:
-    if name not in KINDS:
-        raise unknown("--features network", name, KINDS)
+def kind_of(name: str) -> ExtractorSpec:
+    require_choice("--features network", name, KINDS)
     return KINDS[name]
 
 
 @dataclass
-class Network:
+class FeatureExtractor:
     """Finds its weights at once, so that a job fails early, but loads them only if it must."""
 
     name: str
-    given: Path | None
+    given: AnyPath | None
     device: torch.device
     precision: str = "fp32"
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.name)
-        if self.precision not in PRECISIONS:
-            raise unknown("precision", self.precision, PRECISIONS)
+        require_choice("precision", self.precision, PRECISIONS)
         others = " or ".join(name for name in KINDS if name != self.name)
         remedy = (
             "Give a copy with --weights PATH, or choose another network with "
@@ -134,7 +133,7 @@ class Network:
             self.path = pretrained.from_hub(self.kind.repository, self.given, remedy)
         else:
             self.path = pretrained.standard_inception(self.given, remedy)
-        self.sha256 = pretrained.sha256(self.path)
+        self.sha256 = digest_of(self.path)
 
     @property
     def batch(self) -> int:
@@ -161,7 +160,7 @@ class Network:
         images = pixels.to(self.device).permute(0, 3, 1, 2).expand(-1, 3, -1, -1)
         extract = self._extract
         with (
-            exact_kernels() if self.precision == "fp32" else nullcontext(),
+            no_tf32() if self.precision == "fp32" else nullcontext(),
             torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"),
         ):
             features, logits = extract(images)

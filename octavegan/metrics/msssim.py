@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from octavegan.ops import halve_size
+from octavegan.utils.ops import downsample2x
 
 PAIRS, MIN_SIDE = 10_000, 16
 EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
@@ -16,7 +16,7 @@ def msssim(a: Tensor, b: Tensor) -> Tensor:
     product = a.new_ones(len(a))
     for scale, exponent in enumerate(EXPONENTS):
         if scale:
-            a, b = halve_size(a), halve_size(b)
+            a, b = downsample2x(a), downsample2x(b)
         means = _window_means(torch.cat([a, b, a * a + b * b, a * b], 1))
         mean_a, mean_b, squares, cross = means.chunk(4, 1)
         both, each = 2 * mean_a * mean_b, mean_a.square() + mean_b.square()

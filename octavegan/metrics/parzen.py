@@ -1,6 +1,7 @@
 """Parzen-window likelihoods, whole or one pyramid level at a time (Denton et al., 2015)."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -39,8 +40,10 @@ class Window(NamedTuple):
         return self._replace(squared_distances=self.squared_distances[images])
 
 
-def squared_distances(images: Tensor, samples: Tensor) -> Tensor:
-    return torch.cdist(images.flatten(1), samples.flatten(1)).square()
+def whole_window(images: Tensor, samples: Iterable[Tensor]) -> Window:
+    """Over whole images [N, C, H, W], from batches of samples."""
+    distances = [torch.cdist(images.flatten(1), b.flatten(1)).square().cpu() for b in samples]
+    return Window(torch.cat(distances, 1), images[0].numel())
 
 
 class Detail:

@@ -10,21 +10,21 @@ from torch import Tensor
 
 from octavegan.config import Size
 from octavegan.metrics import swd
-from octavegan.ops import from_pixels
 from octavegan.pyramids import GAUSSIAN, halvings
+from octavegan.utils.ops import from_pixels
 
 PATCHES, DIRECTIONS, THUMBNAIL_SIDE = 24, 96, 8
 FEW_IMAGES = 50
 
 
-class Sketch(NamedTuple):
+class QuickStats(NamedTuple):
     """What the score keeps of a set of images, on the CPU."""
 
     thumbnails: Tensor  # [N, C, 64]
     patches: list[Tensor]  # [N·PATCHES, C, 49] for each band of detail
 
     @classmethod
-    def of(cls, batches: Iterable[Tensor], size: Size) -> "Sketch":
+    def of(cls, batches: Iterable[Tensor], size: Size) -> "QuickStats":
         """`batches` are uint8 [N, H, W, C]."""
         sizes, parts = halvings(size, THUMBNAIL_SIDE), []
         randoms = [np.random.default_rng(min(size)) for size in sizes[1:]]
@@ -36,12 +36,12 @@ class Sketch(NamedTuple):
         return cls.joined(parts)
 
     @classmethod
-    def joined(cls, parts: Iterable["Sketch"]) -> "Sketch":
+    def joined(cls, parts: Iterable["QuickStats"]) -> "QuickStats":
         rows = [(part.thumbnails, *part.patches) for part in parts]
         thumbnails, *bands = map(torch.cat, zip(*rows, strict=True))
         return cls(thumbnails, bands)
 
-    def distance(self, reals: "Sketch") -> float:
+    def distance(self, reals: "QuickStats") -> float:
         """Sliced Wasserstein distances ×1000, in units of the reals' own spread.
 
         Whole thumbnails see colour, layout and missing kinds of picture; patches see texture.
@@ -49,15 +49,15 @@ class Sketch(NamedTuple):
         layout = _distance(self.thumbnails, reals.thumbnails)
         return 1000 * float(np.mean([layout, *map(_distance, self.patches, reals.patches)]))
 
-    def variety(self, reals: "Sketch", count: int) -> float:
+    def variety(self, reals: "QuickStats", count: int) -> float:
         """How far samples lie from their nearest fellows, where the first `count` reals give 1.
 
         A handful of images may well be drawn exactly, and twice, so their mean distance serves.
         """
         if count < FEW_IMAGES:
-            found, usual = (sketch.thumbnails.std(0).mean().item() for sketch in (self, reals))
+            found, usual = (stats.thumbnails.std(0).mean().item() for stats in (self, reals))
         else:
-            found, usual = (_spacing(sketch.thumbnails[:count]) for sketch in (self, reals))
+            found, usual = (_spacing(stats.thumbnails[:count]) for stats in (self, reals))
         return found / usual if usual > 0.5 else 1.0  # the images themselves may be all alike
 
 

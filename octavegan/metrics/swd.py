@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from octavegan.config import Size
-from octavegan.hardware import pick_dtype
-from octavegan.parallel import in_parallel
 from octavegan.pyramids import GAUSSIAN, halvings
+from octavegan.utils.devices import pick_dtype
+from octavegan.utils.parallel import in_parallel
 
 IMAGES, PATCHES, PATCH_SIDE, DIRECTIONS = 16_384, 128, 7, 512
 MIN_LEVEL_SIDE = 16

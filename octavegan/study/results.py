@@ -11,10 +11,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from octavegan import ui
 from octavegan.errors import InputError
-from octavegan.files import AnyPath, replacing
 from octavegan.study.store import DURATIONS_MS, REAL, Store
+from octavegan.utils import console
+from octavegan.utils.files import AnyPath, atomic_write
 
 Row = dict[str, Any]
 SLACK_MS, SLACK_SHARE = 20, 0.15  # a little over a frame at 60 Hz; a stalled tab is far worse
@@ -28,8 +28,10 @@ def plot(study: AnyPath) -> list[Path]:
     if not (timely := [row for row in answers if row["on_time"]]):
         raise InputError(f"{folder} has no well-timed answers yet. Let someone take part first.")
     people = len({row["participant"] for row in timely})
-    caption = f"{ui.counted(len(timely), 'answer')} from {ui.counted(people, 'participant')}"
-    ui.say(f"{caption}; {len(answers) - len(timely):,} left out for being mistimed.")
+    caption = (
+        f"{console.counted(len(timely), 'answer')} from {console.counted(people, 'participant')}"
+    )
+    console.say(f"{caption}; {len(answers) - len(timely):,} left out for being mistimed.")
     rows = summarise(timely, list(store.pools))
     paths = [folder / name for name in ("results.png", "results.csv", "answers.csv")]
     _draw(paths[0], rows, caption)
@@ -88,12 +90,12 @@ def _draw(path: Path, rows: Sequence[Row], caption: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(list(lines.values()), list(lines), loc="outside right upper", frameon=False)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         figure.savefig(scratch, format="png")
 
 
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(row | {"source": _as_text(row["source"])} for row in rows)

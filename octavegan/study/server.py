@@ -10,13 +10,13 @@ from flask import Flask, Response, abort, request, send_file
 from pydantic import StrictBool
 from waitress import create_server
 
-from octavegan import ui
 from octavegan.config import Settings, between
 from octavegan.errors import InputError, require_range
-from octavegan.files import AnyPath
-from octavegan.hardware import pick_device
 from octavegan.study.stimuli import Stimuli, encoded
 from octavegan.study.store import DURATIONS_MS, Store
+from octavegan.utils import console
+from octavegan.utils.devices import pick_device
+from octavegan.utils.files import AnyPath
 
 ROUNDS, MAX_TRIALS = 3, 10_000  # by default, each source meets each duration three times
 Milliseconds = Annotated[float, between(0, 1e9)]
@@ -117,9 +117,11 @@ def serve(
         store = Store.begin(Path(out).expanduser(), stimuli.design)
         app = application(store, stimuli, trials, address)
         server = create_server(app, sockets=[listener], threads=8)
-        ui.say(f"Sources: {', '.join(stimuli.pools)}. {ui.counted(trials, 'trial')} a person.")
+        console.say(
+            f"Sources: {', '.join(stimuli.pools)}. {console.counted(trials, 'trial')} a person."
+        )
         if not ipaddress.ip_address(address).is_loopback:
-            ui.say("Anyone who can reach this machine can take part, and see your images.")
-        ui.say(f"Every answer goes to {store.path} at once. Stop with Ctrl-C.")
+            console.say("Anyone who can reach this machine can take part, and see your images.")
+        console.say(f"Every answer goes to {store.path} at once. Stop with Ctrl-C.")
         on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}/")
         server.run()

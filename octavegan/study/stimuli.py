@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError
-from octavegan.evaluation.subjects import Samples, open_model, reals_for
-from octavegan.files import printable
-from octavegan.pictures import to_image
-from octavegan.sampler import Sampler
+from octavegan.evaluation.sources import ModelSource, open_model, reals_for
+from octavegan.storage.image_files import to_image
 from octavegan.study.store import REAL
+from octavegan.utils.files import printable
 
 EXAMPLES, FEWEST_REALS = 24, 8
 POOL, POOL_PIXELS = 1000, 2**26  # per source
@@ -40,9 +40,9 @@ class Stimuli:
         count = min(POOL, POOL_PIXELS // math.prod(first.size), int(reals.available) - examples)
         pools = {REAL: reals.pictures(examples, examples + count)}
         for name, model in named.items():
-            batches = Samples(model, name).batches(count, torch.device("cpu"), name)
+            batches = ModelSource(model, name).batches(count, torch.device("cpu"), name)
             pools[name] = torch.cat(list(batches)).numpy()
-        digests = {REAL: reals.dataset.contents.digest} | {n: _digest(m) for n, m in named.items()}
+        digests = {REAL: reals.dataset.manifest.digest} | {n: _digest(m) for n, m in named.items()}
         sources = [{"name": name, "pictures": count, "digest": digests[name]} for name in pools]
         return cls(
             reals.pictures(0, examples), pools, {"size": str(first.size), "sources": sources}

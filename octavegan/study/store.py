@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from octavegan.errors import InputError
-from octavegan.files import replacing
-from octavegan.storage import FORMAT_VERSION, check_version
+from octavegan.storage.tensor_files import FORMAT_VERSION, check_version
+from octavegan.utils.files import atomic_write
 
 FILE = "study.sqlite"
 REAL = "real"
@@ -70,7 +70,11 @@ class Store:
         design = {"format_version": FORMAT_VERSION, **design}
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / FILE).exists():
-            with replacing(folder / FILE) as scratch, closing(sqlite3.connect(scratch)) as db, db:
+            with (
+                atomic_write(folder / FILE) as scratch,
+                closing(sqlite3.connect(scratch)) as db,
+                db,
+            ):
                 db.executescript(f"DROP TABLE IF EXISTS design; {SCHEMA}")
                 db.execute("INSERT INTO design VALUES (?)", [json.dumps(design)])
         store = cls(folder)

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from octavegan.core.plan import Plan
 from octavegan.errors import InputError
-from octavegan.plan import Plan
-from octavegan.storage import read_tensors, write_tensors
-from octavegan.training.position import Position
+from octavegan.storage.tensor_files import read_tensors, write_tensors
+from octavegan.training.state import TrainState
 
 PARTS = ("nets", "sampler", "optimizers")
 
 
 @dataclass(kw_only=True)
 class Checkpoint:
-    position: Position
+    state: TrainState
     data: dict[str, Any]  # identifies the images trained on
     nets: dict[str, Tensor]
     sampler: dict[str, Tensor]
@@ -24,13 +24,13 @@ class Checkpoint:
 
     @classmethod
     def of(
-        cls, plan: Plan, position: Position, data: dict[str, Any], optimizers: dict[str, Tensor]
+        cls, plan: Plan, state: TrainState, data: dict[str, Any], optimizers: dict[str, Tensor]
     ) -> Self:
         nets, sampler = (
             {name: tensor.cpu() for name, tensor in module.state_dict().items()}
             for module in (plan.nets, plan.sampler)
         )
-        return cls(position=position, data=data, nets=nets, sampler=sampler, optimizers=optimizers)
+        return cls(state=state, data=data, nets=nets, sampler=sampler, optimizers=optimizers)
 
     def write(self, path: Path) -> None:
         tensors = {
@@ -38,7 +38,7 @@ class Checkpoint:
             for part in PARTS
             for name, tensor in getattr(self, part).items()
         }
-        header = {"position": asdict(self.position), "data": self.data}
+        header = {"position": asdict(self.state), "data": self.data}
         write_tensors(path, "checkpoint", header, tensors)
 
     @classmethod
@@ -48,7 +48,7 @@ class Checkpoint:
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")
             parts[part][name] = tensor
-        return cls(position=Position(**header["position"]), data=header["data"], **parts)
+        return cls(state=TrainState(**header["position"]), data=header["data"], **parts)
 
     def restore(self, plan: Plan) -> None:
         try:

@@ -5,31 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from octavegan.data.view import View
-from octavegan.distributed.team import Team
-from octavegan.plan import Plan
-from octavegan.training.background import Compiler
-from octavegan.training.folder import Run
-from octavegan.training.report import Report
+from octavegan.core.plan import Plan, Setup
+from octavegan.distributed.group import ProcessGroup
+from octavegan.storage.run_dir import Run
+from octavegan.training.compile.background import Compiler
+from octavegan.training.reporting.report import Report
 from octavegan.training.settings import CheckpointSettings, LogSettings, TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    plan: Plan  # already on `device`
-    pixels: View
-    labels: np.ndarray
-    mirror: bool  # whether the method mirrors them at random
+    setup: Setup
+    plan: Plan  # already on the device
     data_identity: dict[str, Any]  # stored in checkpoints
     run: Run
     report: Report
     seed: int
-    device: torch.device
-    team: Team
+    ranks: ProcessGroup
     train: TrainSettings
     checkpoint: CheckpointSettings
     log: LogSettings

@@ -1,141 +1,143 @@
-"""Walks through a Plan's stages, step by step."""
+"""The training loop: through a Plan's stages, step by step."""
 
 from contextlib import closing, suppress
 from dataclasses import replace
 
 import torch
 
-from octavegan import ui
-from octavegan.data.batches import Batches
+from octavegan.data.loader import BatchLoader
 from octavegan.errors import Interrupted, TrainingError, is_out_of_memory
-from octavegan.hardware import training_kernels
-from octavegan.rng import derive_seed
 from octavegan.training import recovery
-from octavegan.training.accelerate import Accelerator
-from octavegan.training.chores import Chores
-from octavegan.training.clock import Clock
+from octavegan.training.clock import Clock, deferred_signals
+from octavegan.training.compile.modes import ExecutionMode
+from octavegan.training.hooks import Hooks
 from octavegan.training.job import Job
-from octavegan.training.meter import Meter
-from octavegan.training.position import Position
-from octavegan.training.signals import deferred_signals
+from octavegan.training.reporting.progress import ProgressBar
+from octavegan.training.state import TrainState
 from octavegan.training.step import Step
+from octavegan.utils import console
+from octavegan.utils.devices import tuned_for_training
+from octavegan.utils.rng import derive_seed
 
 
-def train(job: Job, position: Position, optimizers: dict[str, torch.Tensor]) -> None:
-    """Trains from `position` to the end. `optimizers` is their state, if a stage is under way."""
+def train(job: Job, state: TrainState, optimizers: dict[str, torch.Tensor]) -> None:
+    """Trains from `state` to the end. `optimizers` is their state, if a stage is under way."""
     with (
         deferred_signals() as signals,
-        ui.progress_bar("Starting", 1.0) as advance,
-        training_kernels(),
+        console.progress_bar("Starting", 1.0) as advance,
+        tuned_for_training(),
         torch.enable_grad(),
-        closing(_Trainer(job, position, Meter(position, advance), signals)) as trainer,
+        closing(_Trainer(job, state, ProgressBar(state, advance), signals)) as trainer,
     ):
         try:
             trainer.run(optimizers)
         except (Interrupted, TrainingError) as stop:
             with suppress(OSError):  # the stop itself is the news
                 ending = "Stopped" if isinstance(stop, Interrupted) else "Failed"
-                trainer.chores.report(ending, str(stop))
+                trainer.hooks.report(ending, str(stop))
             raise
-        trainer.chores.report("Finished")
+        trainer.hooks.report("Finished")
 
 
 class _Trainer:
-    def __init__(self, job: Job, position: Position, meter: Meter, signals: list[int]) -> None:
-        self.job, self.position, self.meter, self.stages = job, position, meter, job.plan.stages
-        self.accelerate = Accelerator(job.train.mode, job.device, job.compiler)
-        shrinks = [stage.shrink for stage in self.stages[position.stage :]]
-        self.batches = Batches(job.pixels, job.labels, shrinks, job.seed, job.device, job.team)
-        self.clock = Clock(position, job.team, signals)
-        self.chores = Chores(job, position, self.clock, meter)
+    def __init__(self, job: Job, state: TrainState, bar: ProgressBar, signals: list[int]) -> None:
+        self.job, self.state, self.bar, self.stages = job, state, bar, job.plan.stages
+        self.mode = ExecutionMode(job.train.mode, job.setup.device, job.compiler)
+        downscales = [stage.downscale for stage in self.stages[state.stage :]]
+        self.loader = BatchLoader(
+            job.setup.images, job.setup.labels, downscales, job.seed, job.setup.device, job.ranks
+        )
+        self.clock = Clock(state, job.ranks, signals)
+        self.hooks = Hooks(job, state, self.clock, bar)
 
     def run(self, optimizers: dict[str, torch.Tensor]) -> None:
         while True:
             try:
                 self._run_stage(optimizers)
             except recovery.NotFinite:
-                optimizers, notice = recovery.roll_back(self.job, self.position)
+                optimizers, notice = recovery.roll_back(self.job, self.state)
                 self.clock.set()
-                self.chores.rolled_back(notice)
+                self.hooks.rolled_back(notice)
                 continue
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 raise TrainingError(
-                    f"The device ran out of memory at {self.stages[self.position.stage].name}. "
+                    f"The device ran out of memory at {self.stages[self.state.stage].name}. "
                     "Close other programs that use it, or take fewer images at a time: "
                     f"{self.job.run.resume_command} --micro-batch B"
                 ) from None
-            if self.position.is_finished(self.stages):
+            if self.state.is_finished(self.stages):
                 return
-            self.position.next_stage()
+            self.state.next_stage()
 
     def close(self) -> None:
-        for part in (self.accelerate, self.batches, self.chores):
+        for part in (self.mode, self.loader, self.hooks):
             part.close()
 
     def _run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
-        job, position, own = self.job, self.position, self.stages[self.position.stage]
+        job, state, own = self.job, self.state, self.stages[self.state.stage]
 
-        def knobs(progress: float, steps: int) -> dict[str, float]:
-            values = own.knobs(progress, steps)
-            return values | {"lr": values["lr"] * position.lr_factor(own)}
+        def schedule(progress: float, steps: int) -> dict[str, float]:
+            values = own.schedule(progress, steps)
+            return values | {"lr": values["lr"] * state.lr_factor(own)}
 
-        stage = replace(own, knobs=knobs)
-        seed = derive_seed(job.seed, "retry", position.retries) if position.retries else job.seed
-        with closing(Step(job.plan, stage, self.batches, seed, job.train.micro_batch)) as step:
-            if position.steps:
+        stage = replace(own, schedule=schedule)
+        seed = derive_seed(job.seed, "retry", state.retries) if state.retries else job.seed
+        with closing(Step(job.plan, stage, self.loader, seed, job.train.micro_batch)) as step:
+            if state.steps:
                 for name, tensor in step.optimizer_state().items():
                     tensor.copy_(optimizers.pop(name))
             # Saved first, so that even a failure to set this stage up loses nothing.
-            self.chores.save(step)
-            self.chores.report()
-            if not position.stage_is_over(self.stages):
-                self._enter(step)
+            self.hooks.save(step)
+            self.hooks.report()
+            if not state.stage_is_over(self.stages):
+                self._warm_up(step)
                 self._take_steps(step)
 
-    def _enter(self, step: Step) -> None:
-        position, mode = self.position, self.accelerate(step, self._stage_seconds)
-        label = f"Stage {position.stage + 1}/{len(self.stages)}, {step.stage.name}"
-        parts = f" ({step.micro_batch} at a time)" * (step.pieces > 1)
-        ui.say(f"{label}: batch {step.stage.phases[0].reals}{parts}, {mode}")
-        if position.steps:  # resumed: the schedule goes on from where it stopped
-            position.lose(self.clock.seconds() - position.seconds)
+    def _warm_up(self, step: Step) -> None:
+        state, mode = self.state, self.mode(step, self._stage_seconds)
+        label = f"Stage {state.stage + 1}/{len(self.stages)}, {step.stage.name}"
+        parts = f" ({step.micro_batch} at a time)" if step.accumulation_steps > 1 else ""
+        console.say(f"{label}: batch {step.stage.phases[0].reals}{parts}, {mode}")
+        if state.steps:  # resumed: the schedule goes on from where it stopped
+            state.deduct_setup_time(self.clock.seconds() - state.seconds)
             self.clock.set()
-            self.chores.restart()
+            self.hooks.restart()
         else:
             self.clock.read()
-            position.entered = position.fraction
-        self.meter.start_stage(label)
+            state.entered = state.fraction
+        self.bar.start_stage(label)
 
     def _take_steps(self, step: Step) -> None:
-        position, over = self.position, False
+        state, over = self.state, False
         while not over and not self.clock.signal:
-            self.accelerate.poll(step)
-            progress, images_before = position.progress(self.stages), position.images
-            if (due := sum(progress >= reset for reset in step.stage.resets)) > position.resets:
+            self.mode.poll(step)
+            progress, images_before = state.progress(self.stages), state.images
+            due = sum(progress >= reset for reset in step.stage.optimizer_resets)
+            if due > state.resets:
                 step.reset_optimizers()
-                position.resets = due
-            position.images = step(progress, position.steps, position.images)
-            position.steps += 1
-            position.stage_images += position.images - images_before
+                state.resets = due
+            state.images = step(progress, state.steps, state.images)
+            state.steps += 1
+            state.stage_images += state.images - images_before
             self.clock.read()
-            self.meter.tick()
-            over = position.stage_is_over(self.stages)
-            self.chores.after_step(step, self.accelerate.name, images_before)
-        if self.clock.signal and not position.is_finished(self.stages):
-            self.chores.record(step, self.accelerate.name)
-            self.chores.save(step)
+            self.bar.tick()
+            over = state.stage_is_over(self.stages)
+            self.hooks.after_step(step, self.mode.name, images_before)
+        if self.clock.signal and not state.is_finished(self.stages):
+            self.hooks.record(step, self.mode.name)
+            self.hooks.save(step)
             raise Interrupted(
                 f"Stopped and saved. Continue with: {self.job.run.resume_command}",
                 self.clock.signal,
             )
 
     def _stage_seconds(self, step_seconds: float) -> float:
-        amount = self.position.stage_amount(self.stages)
+        amount = self.state.stage_amount(self.stages)
         # Only what is left can repay compiling, but an exact run must choose as it did before.
-        if self.position.unit == "seconds" or self.job.device.type != "cpu":
-            amount *= 1 - self.position.progress(self.stages)
-        if self.position.unit == "seconds":
+        if self.state.unit == "seconds" or self.job.setup.device.type != "cpu":
+            amount *= 1 - self.state.progress(self.stages)
+        if self.state.unit == "seconds":
             return amount
-        return step_seconds * amount / self.stages[self.position.stage].reals_per_step
+        return step_seconds * amount / self.stages[self.state.stage].reals_per_step

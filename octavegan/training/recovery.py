@@ -9,7 +9,7 @@ from torch import Tensor
 from octavegan.errors import Divergence
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.job import Job
-from octavegan.training.position import Position
+from octavegan.training.state import TrainState
 
 MAX_RETRIES = 3
 
@@ -24,28 +24,28 @@ def require_finite(values: Iterable[float]) -> None:
 
 
 @torch.no_grad()
-def require_sound(job: Job, optimizers: Mapping[str, Tensor]) -> None:
+def require_finite_state(job: Job, optimizers: Mapping[str, Tensor]) -> None:
     """Weights can be finite and yet so large that the pictures are not."""
     plan, sampler = job.plan, job.plan.sampler
     noise, labels = (t.to(sampler.device) for t in (sampler.draw([0]), sampler.labels([0], None)))
     tensors = [*plan.nets.state_dict().values(), *optimizers.values(), sampler(noise, labels)]
     sound = torch.stack([tensor.isfinite().all() for tensor in tensors]).all().item()
-    if job.team.largest(not sound)[0]:
+    if job.ranks.all_reduce_max(not sound)[0]:
         raise NotFinite
 
 
-def roll_back(job: Job, position: Position) -> tuple[dict[str, Tensor], str]:
+def roll_back(job: Job, state: TrainState) -> tuple[dict[str, Tensor], str]:
     """Restores the plan, the position and its clock. Gives the optimisers' state and a notice."""
-    failure = f"Values were no longer finite after {position.images:,} images"
-    if position.retries >= MAX_RETRIES:
+    failure = f"Values were no longer finite after {state.images:,} images"
+    if state.retries >= MAX_RETRIES:
         raise Divergence(
-            f"Training diverged. {failure}, in spite of {position.retries} retries. The last good "
+            f"Training diverged. {failure}, in spite of {state.retries} retries. The last good "
             f"model is {job.run.model}. Train again with a much lower method.lr, or with "
             "--set train.precision=fp32."
         )
-    saved = job.team.from_leader(Checkpoint.read(job.run.checkpoint) if job.team.leads else None)
+    saved = job.ranks.broadcast(Checkpoint.read(job.run.checkpoint) if job.ranks.is_main else None)
     assert saved
     saved.restore(job.plan)
-    vars(position).update(vars(saved.position), retries=position.retries + 1)
-    notice = f"{failure}. Going back to {position.images:,}, with half the learning rate."
+    vars(state).update(vars(saved.state), retries=state.retries + 1)
+    notice = f"{failure}. Going back to {state.images:,}, with half the learning rate."
     return saved.optimizers, notice

@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from octavegan.config import Settings, between
-from octavegan.hardware import DeviceName, Precision
+from octavegan.errors import InputError
+from octavegan.utils.devices import DeviceName, Precision
 
+Unit = Literal["images", "seconds"]
 Mode = Literal["auto", "eager", "graph", "compiled"]
 
 
@@ -19,6 +21,15 @@ class TrainSettings(Settings):
     precision: Precision = "auto"
     mode: Mode = "auto"
     weights: str | None = None  # a folder that holds the frozen network, instead of a download
+
+    def length(self) -> tuple[Unit, float]:
+        if self.minutes:
+            return "seconds", 60 * self.minutes
+        if self.images:
+            return "images", self.images
+        raise InputError(
+            "The run's config.toml gives no length. Add train.images or train.minutes."
+        )
 
 
 class CheckpointSettings(Settings):

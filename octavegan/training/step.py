@@ -1,24 +1,23 @@
-"""One training step of one stage: fill the inputs, take gradients, update the weights."""
+"""The training step: for each phase, a batch, its gradients, the optimisers and the EMA."""
 
 import gc
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import islice, repeat
 
 import torch
 from torch import Tensor
 
-from octavegan import ui
-from octavegan.data.batches import Batches
+from octavegan.core.plan import Inputs, ParamGroup, Phase, Plan, Stage
+from octavegan.data.loader import BatchLoader
 from octavegan.errors import is_out_of_memory
-from octavegan.plan import Inputs, Phase, Plan, Stage
-from octavegan.rng import derive_seed
-from octavegan.training.gradients import GradientFunction, Gradients, gradients
-from octavegan.training.pooling import Pool, piece_of
+from octavegan.training.accumulation import GradientBuckets, micro_batch_of
+from octavegan.training.gradients import GradientFunction, Gradients, backward
+from octavegan.utils import console
+from octavegan.utils.rng import derive_seed
 
 Runner = Callable[[], None]
 
@@ -26,86 +25,148 @@ Runner = Callable[[], None]
 class Step:
     """Every tensor that a phase reads or writes keeps its address, as a CUDA graph requires.
 
-    `runners` start out eager; `accelerate` may replace them with faster equals.
+    Each phase's runner is `run_phase`: eager at first, and `compile/` may swap in a faster equal.
     """
 
     def __init__(
-        self, plan: Plan, stage: Stage, batches: Batches, seed: int, micro_batch: int | None = None
+        self,
+        plan: Plan,
+        stage: Stage,
+        loader: BatchLoader,
+        seed: int,
+        micro_batch: int | None = None,
     ) -> None:
-        self.plan, self.stage, self.batches, self.seed = plan, stage, batches, seed
-        self.device, self.team = batches.device, batches.team
+        self.plan, self.stage, self.loader, self.seed = plan, stage, loader, seed
+        self.device, self.ranks = loader.device, loader.ranks
         self.parameters = {name: group.parameters for name, group in stage.groups.items()}
         self.optimizers = {name: g.optimizer(g.parameters) for name, g in stage.groups.items()}
-        self.knobs = {name: torch.zeros((), device=self.device) for name in stage.knobs(0.0, 0)}
+        self.hparams = {name: torch.zeros((), device=self.device) for name in stage.schedule(0, 0)}
         self.inputs = {phase: self._allocate(phase) for phase in stage.phases}
         self.eager: dict[Phase, Runner] = {
             phase: partial(self.run_phase, phase, partial(self.gradients, phase, self.parameters))
             for phase in self.inputs
         }
         self.runners = dict(self.eager)
-        self.exchange: Callable[[Tensor], None] = self.team.add_up
-        self.pieces = 1  # of this process's share of the batch, whose gradients accumulate
-        while self.micro_batch > (micro_batch or math.inf) and self._split_further():
+        self.all_reduce: Callable[[Tensor], None] = self.ranks.all_reduce_sum
+        self.accumulation_steps = 1
+        while self.micro_batch > (micro_batch or math.inf) and self._shrink_micro_batch():
             pass
-        self._pool = Pool(self.parameters, self.team.size)
-        self._applied: int | None = 0  # updates of the running phase; None in the midst of one
-        self._random = torch.Generator(self.device)
+        self._buckets = GradientBuckets(self.parameters, self.ranks.world_size)
+        self._updates_done: int | None = 0  # of the running phase; None in the midst of one
+        self._rng = torch.Generator(self.device)
         self._totals: dict[Phase, dict[str, Tensor]] = {phase: {} for phase in self.inputs}
         self._calls = dict.fromkeys(self.inputs, 0)
 
-    @property
-    def micro_batch(self) -> int:
-        return self.stage.phases[0].reals // (self.team.size * self.pieces)
-
     def __call__(self, progress: float, steps: int, images: int) -> int:
-        """Takes the step that follows `steps` in this stage and `images` in the run.
-
-        Returns the new count of images.
-        """
-        for name, value in self.stage.knobs(progress, steps).items():
-            self.knobs[name].fill_(value)
+        """The step after `steps` in this stage and `images` in the run. Gives the new `images`."""
+        for name, value in self.stage.schedule(progress, steps).items():
+            self.hparams[name].fill_(value)
         for optimizer in self.optimizers.values():
-            optimizer.refresh(steps)
-        for slot, phase in enumerate(self.stage.phases):
-            if steps % phase.every == 0:
-                inputs = self.inputs[phase]
-                extras = phase.extras // self.team.size
-                self.batches.fill(images, self.stage.shrink, inputs.pixels, inputs.labels, extras)
-                for name, draw in phase.draws.items():
-                    key = (self.seed, self.stage.name, steps, slot, name)
-                    own = () if self.team.leads else (self.team.rank,)
-                    self._random.manual_seed(derive_seed(*key, *own))
-                    fill = Tensor.normal_ if draw.kind == "normal" else Tensor.uniform_
-                    fill(inputs.draws[name], generator=self._random)
-                self._run_to_fit(phase)
+            optimizer.update_preconditioner(steps)
+        for index, phase in enumerate(self.stage.phases):
+            if steps % phase.interval == 0:
+                self._fill_inputs(index, steps, images)
+                self._run_within_memory(phase)
                 self._calls[phase] += 1
                 images += phase.reals
         return images
 
     def run_phase(self, phase: Phase, gradient_function: GradientFunction) -> None:
-        totals, updates = self._totals[phase], self._updates(phase, gradient_function)
+        totals, updates = self._totals[phase], self._accumulate(phase, gradient_function)
         # After running out of memory, the updates that were already made are passed over.
-        first = self._applied or 0
-        for index, ((by_group, stats), flat) in islice(enumerate(updates), first, None):
-            self._applied = None
-            if flat is not None and self.team.size > 1:
-                self.exchange(flat)
+        for index, (update, bucket) in islice(enumerate(updates), self._updates_done, None):
+            self._updates_done = None
+            if bucket is not None and self.ranks.world_size > 1:
+                self.all_reduce(bucket)
             with torch.no_grad():
-                for name, group_gradients in by_group.items():
-                    self.optimizers[name].apply(group_gradients, self.knobs)
-                    self._average(name)
-                for name, value in stats.items():
+                for name, gradients in update.by_group.items():
+                    self.optimizers[name].step(gradients, self.hparams)
+                    self._update_ema(self.stage.groups[name])
+                for name, value in update.stats.items():
                     if name not in totals:
                         totals[name] = torch.zeros_like(value)
                     totals[name] += value
-            self._applied = index + 1
-        self._applied = 0
+            self._updates_done = index + 1
+        self._updates_done = 0
 
     def gradients(
         self, phase: Phase, parameters: Mapping[str, Sequence[Tensor]], inputs: Inputs
     ) -> Iterator[Gradients]:
-        lean = phase.lean if self.pieces > 1 else None
-        return gradients(replace(phase, run=lean) if lean else phase, parameters, inputs)
+        """Forward and backward. It pauses after each Update, for the caller to apply it."""
+        run = phase.run
+        if self.accumulation_steps > 1 and phase.low_memory_run:
+            run = phase.low_memory_run
+        # Unlike a generator, a map keeps no loss and no gradient alive while it pauses.
+        return map(partial(backward, parameters, phase.allow_unused), run(inputs))
+
+    def _update_ema(self, group: ParamGroup) -> None:
+        if group.ema_parameters:
+            weight = 1 - self.hparams["ema_decay"]
+            for ema, parameter in zip(group.ema_parameters, group.parameters, strict=True):
+                ema.lerp_(parameter, weight)
+
+    def _accumulate(
+        self, phase: Phase, gradient_function: GradientFunction
+    ) -> Iterator[tuple[Gradients, Tensor | None]]:
+        inputs, count = self.inputs[phase], self.accumulation_steps
+        if count == self.ranks.world_size == 1:
+            return zip(gradient_function(inputs), repeat(None))
+        micro_batches = [micro_batch_of(inputs, index, count) for index in range(count)]
+        return self._buckets.accumulate(list(map(gradient_function, micro_batches)))
+
+    def _fill_inputs(self, index: int, steps: int, images: int) -> None:
+        inputs = self.inputs[phase := self.stage.phases[index]]
+        conditions = phase.condition_images // self.ranks.world_size
+        self.loader.fill(images, self.stage.downscale, inputs.pixels, inputs.labels, conditions)
+        rank = () if self.ranks.is_main else (self.ranks.rank,)
+        for name, spec in phase.random.items():
+            self._rng.manual_seed(
+                derive_seed(self.seed, self.stage.name, steps, index, name, *rank)
+            )
+            fill = Tensor.normal_ if spec.kind == "normal" else Tensor.uniform_
+            fill(inputs.random[name], generator=self._rng)
+
+    def _allocate(self, phase: Phase) -> Inputs:
+        def zeros(shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
+            per_rank = (shape[0] // self.ranks.world_size, *shape[1:]) if shape else ()
+            return torch.zeros(per_rank, dtype=dtype, device=self.device)
+
+        count = phase.reals + phase.condition_images
+        return Inputs(
+            pixels=zeros((count, *self.loader.shape(self.stage.downscale)), dtype=torch.uint8),
+            labels=zeros((count,), dtype=torch.int64),
+            random={name: zeros(spec.shape) for name, spec in phase.random.items()},
+            hparams=self.hparams,
+        )
+
+    @property
+    def micro_batch(self) -> int:
+        return self.stage.phases[0].reals // (self.ranks.world_size * self.accumulation_steps)
+
+    def _run_within_memory(self, phase: Phase) -> None:
+        """Needs no word with the other ranks, since this one's mean gradient stays what it was."""
+        while True:
+            try:
+                return self.runners[phase]()
+            except (RuntimeError, MemoryError) as error:
+                retry = self._updates_done is not None and self.runners == self.eager
+                if not (retry and is_out_of_memory(error) and self._shrink_micro_batch()):
+                    raise
+            gc.collect()  # the abandoned pass
+            console.say(
+                f"Out of memory at {self.stage.name}. Going on with the same batch, "
+                f"{console.counted(self.micro_batch, 'image')} at a time."
+            )
+
+    def _shrink_micro_batch(self) -> bool:
+        """To the next size that divides every input evenly, if there is one."""
+        lengths = [phase.reals for phase in self.inputs]
+        lengths += [phase.condition_images for phase in self.inputs]
+        lengths += [s.shape[0] for phase in self.inputs for s in phase.random.values() if s.shape]
+        most, before = math.gcd(*lengths) // self.ranks.world_size, self.accumulation_steps
+        finer = (count for count in range(before + 1, most + 1) if most % count == 0)
+        self.accumulation_steps = next(finer, before)
+        return self.accumulation_steps > before
 
     def take_stats(self) -> dict[str, float]:
         """Each statistic's mean since the last call. This waits for the device."""
@@ -136,10 +197,10 @@ class Step:
         self.eager.clear()
 
     @contextmanager
-    def rehearsal(self) -> Iterator[None]:
+    def dry_run(self) -> Iterator[None]:
         """Steps taken inside leave no mark on the weights, the optimisers or the log.
 
-        They involve no other process, so each may rehearse as often as it needs.
+        They involve no other rank, so each may take as many as it needs.
         """
         tensors = [
             *self.plan.nets.state_dict().values(),
@@ -147,70 +208,11 @@ class Step:
             *self.optimizer_state().values(),
         ]
         saved = [tensor.clone() for tensor in tensors]
-        self.exchange = lambda flat: None
+        self.all_reduce = lambda bucket: None
         try:
             yield
         finally:
-            self.exchange, self._applied = self.team.add_up, 0
+            self.all_reduce, self._updates_done = self.ranks.all_reduce_sum, 0
             for tensor, before in zip(tensors, saved, strict=True):
                 tensor.copy_(before)
             self.take_stats()  # and with them those of the few steps before
-
-    def _updates(
-        self, phase: Phase, gradient_function: GradientFunction
-    ) -> Iterator[tuple[Gradients, Tensor | None]]:
-        inputs = self.inputs[phase]
-        if self.pieces == self.team.size == 1:
-            return zip(gradient_function(inputs), repeat(None))
-        pieces = [piece_of(inputs, index, self.pieces) for index in range(self.pieces)]
-        return self._pool.shares(list(map(gradient_function, pieces)))
-
-    def _run_to_fit(self, phase: Phase) -> None:
-        """Needs no word with the other processes, since the share's mean stays what it was."""
-        while True:
-            try:
-                return self.runners[phase]()
-            except (RuntimeError, MemoryError) as error:
-                retry = self._applied is not None and self.runners == self.eager
-                if not (retry and is_out_of_memory(error) and self._split_further()):
-                    raise
-            gc.collect()  # the abandoned pass
-            ui.say(
-                f"Out of memory at {self.stage.name}. Going on with the same batch, "
-                f"{ui.counted(self.micro_batch, 'image')} at a time."
-            )
-
-    def _split_further(self) -> bool:
-        lengths = [
-            length // self.team.size
-            for phase in self.inputs
-            for length in (phase.reals, phase.extras, *_rows(phase))
-        ]
-        most = math.gcd(*lengths)
-        finer = (pieces for pieces in range(self.pieces + 1, most + 1) if most % pieces == 0)
-        before, self.pieces = self.pieces, next(finer, self.pieces)
-        return self.pieces > before
-
-    def _average(self, name: str) -> None:
-        group = self.stage.groups[name]
-        if group.averages:
-            weight = 1 - self.knobs["ema_decay"]
-            for average, parameter in zip(group.averages, group.parameters, strict=True):
-                average.lerp_(parameter, weight)
-
-    def _allocate(self, phase: Phase) -> Inputs:
-        def zeros(shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
-            own = (shape[0] // self.team.size, *shape[1:]) if shape else ()
-            return torch.zeros(own, dtype=dtype, device=self.device)
-
-        count = phase.reals + phase.extras
-        return Inputs(
-            pixels=zeros((count, *self.batches.shape(self.stage.shrink)), dtype=torch.uint8),
-            labels=zeros((count,), dtype=torch.int64),
-            draws={name: zeros(draw.shape) for name, draw in phase.draws.items()},
-            knobs=self.knobs,
-        )
-
-
-def _rows(phase: Phase) -> list[int]:
-    return [draw.shape[0] for draw in phase.draws.values() if draw.shape]

@@ -1,9 +1,12 @@
 import io
+import json
 import os
 import shutil
+import subprocess
 import tarfile
 import zipfile
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +16,8 @@ from PIL import Image
 import octavegan
 from octavegan import InputError
 from octavegan.data import build
-from octavegan.using.outputs import write_images
-from tests.helpers import noise_images, train_tiny
+from octavegan.inference.outputs import write_images
+from tests.helpers import COMMAND, noise_images, train_tiny
 
 
 def test_a_messy_folder(photos):
@@ -30,9 +33,9 @@ def test_a_messy_folder(photos):
     (photos / "warm" / "gone.png").symlink_to("nowhere")
 
     found = octavegan.inspect(photos)
-    assert found.contents.names[12:] == [f"warm/{name}" for name in kept]
+    assert found.manifest.names[12:] == [f"warm/{name}" for name in kept]
     assert (found.pixels[12:] == np.asarray(Image.open(io.BytesIO(good)))).all()
-    reasons = {skip["path"][5:]: skip["reason"] for skip in found.contents.skipped}
+    reasons = {skip["path"][5:]: skip["reason"] for skip in found.manifest.skipped}
     assert list(reasons) == ["cut.png", "empty.jpg", "gone.png", "page.jpg", "raw.NEF"]
     assert "truncated" in reasons["cut.png"]
     assert "empty" in reasons["empty.jpg"]
@@ -46,7 +49,7 @@ def test_an_archive_equals_its_folder(photos, format):
     packed = octavegan.inspect(shutil.make_archive("packed", format, photos.parent, photos.name))
     assert np.array_equal(packed.pixels, octavegan.inspect(photos).pixels)
     assert packed.classes == ["cold", "warm"]
-    assert [skip["path"] for skip in packed.contents.skipped] == ["photos/cold/3 broken.png"]
+    assert [skip["path"] for skip in packed.manifest.skipped] == ["photos/cold/3 broken.png"]
 
 
 def test_names_in_a_zip_made_on_a_mac(photos, tmp_path):
@@ -193,3 +196,36 @@ def test_a_set_too_large_for_the_disk_is_refused_before_decoding(photos, monkeyp
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
     with pytest.raises(InputError, match="smaller --size"):
         octavegan.inspect(photos)
+
+
+def test_two_commands_build_one_cache_and_leave_the_data_alone(photos):
+    for index, image in enumerate(noise_images(300, 48)):
+        Image.fromarray(image).save(photos / f"{index}.png")
+    before = {path: path.stat().st_mtime_ns for path in [photos, *photos.rglob("*")]}
+    command = [*COMMAND, "inspect", photos, "--size=32", "--json"]
+    both = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    assert [json.loads(process.communicate()[0])["images"] for process in both] == [312, 312]
+    assert len(list(Path("cache").rglob("*.rgb"))) == 1
+    assert before == {path: path.stat().st_mtime_ns for path in [photos, *photos.rglob("*")]}
+
+
+def test_a_callers_own_image_is_left_as_it_was():
+    Image.fromarray(noise_images(1, 256)[0]).save("photo.jpg")
+    with Image.open("photo.jpg") as image:
+        octavegan.inspect([image], size=8)
+        assert image.size == (256, 256)
+
+
+def test_names_in_a_zips_unicode_field_stay_apart(photos, monkeypatch):
+    """From 3.12 on, Python puts them in `filename` and leaves the UTF-8 flag unset."""
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        for index in range(2):
+            archive.write(photos / "cold" / f"{index}.png", f"{index}.png")
+
+    def renamed(archive):
+        for info, name in zip(archive.filelist, ("猫.png", "狗.png"), strict=True):
+            info.filename = name
+        return archive.filelist
+
+    monkeypatch.setattr(zipfile.ZipFile, "infolist", renamed)
+    assert octavegan.inspect("pets.zip").manifest.names == ["狗.png", "猫.png"]

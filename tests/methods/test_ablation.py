@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from octavegan.experiments.catalogue import EXPERIMENTS
-from octavegan.nets.ablated import MinibatchDiscrimination
-from octavegan.rng import seeded
+from octavegan.methods.pggan.ablation_layers import MinibatchDiscrimination
+from octavegan.utils.rng import seeded
 from tests.helpers import step_of, take_steps, tiny_plan, watched
 from tests.reference.pggan import act, pool, up
 
@@ -62,13 +62,13 @@ def test_row_a_has_the_gradients_of_a_plain_wgan_gp():
     take_steps(step, 1)
     (inputs,), w = batches, dict(plan.nets.named_parameters())
     reals = inputs.pixels.permute(0, 3, 1, 2).double() / 127.5 - 1
-    fakes = plain_generator(w, inputs.draws["d.z"]).detach()
-    mixed = torch.lerp(reals, fakes, inputs.draws["mix"].view(-1, 1, 1, 1)).requires_grad_()
+    fakes = plain_generator(w, inputs.random["d.z"]).detach()
+    mixed = torch.lerp(reals, fakes, inputs.random["mix"].view(-1, 1, 1, 1)).requires_grad_()
     (slope,) = torch.autograd.grad(plain_critic(w, mixed).sum(), mixed, create_graph=True)
     penalty = 10 * (slope.flatten(1).norm(dim=1) - 1).square().mean()
     losses = {
         "d": (plain_critic(w, fakes) - plain_critic(w, reals)).mean() + penalty,
-        "g": -plain_critic(w, plain_generator(w, inputs.draws["g.z"])).mean(),
+        "g": -plain_critic(w, plain_generator(w, inputs.random["g.z"])).mean(),
     }
     expected = {
         name: torch.autograd.grad(losses[name[0]], w[name], retain_graph=True)[0]
@@ -100,7 +100,7 @@ def test_minibatch_discrimination_follows_its_formula_and_starts_as_published():
     assert np.mean([d.min(0) for d in others], 0) == pytest.approx(2)
     expected = np.array([b + np.exp(-d).sum(0) for d in others])
     assert expected.mean(0) == pytest.approx(0, abs=1e-9)
-    joined = layer(torch.cat([features, features + 1]), parts=2)
+    joined = layer(torch.cat([features, features + 1]), splits=2)
     assert joined[:40, 12:].detach().numpy() == pytest.approx(expected)
 
 

@@ -9,20 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import octavegan
-from octavegan.clustering import first_duplicates, k_means, principal_factors
 from octavegan.config import Size
-from octavegan.data.view import View
-from octavegan.methods.octave_base import fit
-from octavegan.nets.mixture import Mixture
-from octavegan.ops import from_pixels
-from octavegan.rng import seeded
-from octavegan.storage import read_tensors
+from octavegan.data.subset import Subset
+from octavegan.methods.octave.clustering import first_duplicates, k_means, principal_factors
+from octavegan.methods.octave.mixture import Mixture
+from octavegan.methods.octave.mixture_fit import fit
+from octavegan.storage.tensor_files import read_tensors
+from octavegan.utils.ops import from_pixels
+from octavegan.utils.rng import seeded
 from tests.helpers import drawings, noise_images, setup_of, train_tiny
 
 
 def fitted(pixels, labels=None, clusters=16, rank=8, mirror=False, count=None):
     labels = np.zeros(len(pixels), np.int64) if labels is None else labels
-    setup = replace(setup_of(4, mirror=mirror), images=View.of(pixels), labels=labels)
+    setup = replace(setup_of(4, mirror=mirror), images=Subset.of(pixels), labels=labels)
     size = Size(pixels.shape[2], pixels.shape[1])
     mixture = Mixture(size, pixels.shape[3], labels.max() + 1, clusters, rank, None)
     with seeded(0):

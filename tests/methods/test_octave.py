@@ -8,12 +8,12 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
-from octavegan.data.view import View
-from octavegan.methods import octave_base
-from octavegan.objective.augment import augmented
+from octavegan.core.sampler import ImageSpec
+from octavegan.data.subset import Subset
+from octavegan.losses.augment import diff_augment
+from octavegan.methods.octave import mixture_fit
 from octavegan.presets import compose
-from octavegan.sampler import Pictures
-from octavegan.storage import read_tensors
+from octavegan.storage.tensor_files import read_tensors
 from tests.helpers import (
     dino_folder,
     noise_images,
@@ -99,15 +99,14 @@ def test_settings_follow_from_the_data_and_the_hardware(
 ):
     card = SimpleNamespace(total_memory=(gigabytes or 0) * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    monkeypatch.setattr(octave_base, "count_distinct", len)
+    monkeypatch.setattr(mixture_fit, "count_distinct", len)
     setup = replace(
         setup_of(4, dtype=torch.bfloat16),
-        pictures=Pictures(size=size, channels=3),
+        image_spec=ImageSpec(size=size, channels=3),
         images=range(images),
+        device=torch.device("cuda" if gigabytes else "cpu"),
     )
-    config = compose(changes={"method.head_width": 24}).filled(
-        setup, torch.device("cuda" if gigabytes else "cpu")
-    )
+    config = compose(changes={"method.head_width": 24}).with_auto_settings(setup)
     found = config.method.model_dump() | {"minutes": config.train.minutes}
     assert {name: found[name] for name in expected} == expected
     assert found["head_width"] == 24
@@ -117,7 +116,7 @@ def test_jitter_moves_a_picture_and_repeats_its_edge():
     images, coins = torch.rand(2, 3, 32, 16), torch.tensor([[0.0] * 7, [0.99] * 7])
     padded = torch.nn.functional.pad(images, (1, 1, 2, 2), "replicate")
     expected = torch.stack([padded[0, :, 4:, 2:], padded[1, :, :-4, :-2]])
-    torch.testing.assert_close(augmented(images, coins, ["jitter"]), expected)
+    torch.testing.assert_close(diff_augment(images, coins, ["jitter"]), expected)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_settings_that_cannot_work_together_are_refused(preset, settings, messag
 
 def test_colour_changes_leave_transparency_alone():
     images = torch.rand(4, 4, 8, 8)
-    changed = augmented(images, torch.rand(4, 7), ["colour"])
+    changed = diff_augment(images, torch.rand(4, 7), ["colour"])
     assert torch.equal(changed[:, 3], images[:, 3])
     assert not torch.allclose(changed[:, :3], images[:, :3])
 
@@ -196,15 +195,15 @@ def test_the_learning_rate_cools_down_and_an_extension_warms_it_again(photos):
 def test_few_distinct_pictures_are_guarded_from_being_learnt_by_heart(
     distinct, repeats, pair_weight, full_rate_images
 ):
-    setup = replace(setup_of(8), images=View.of(noise_images(distinct, 8).repeat(repeats, 0)))
-    method = compose().filled(setup, torch.device("cpu")).method
+    setup = replace(setup_of(8), images=Subset.of(noise_images(distinct, 8).repeat(repeats, 0)))
+    method = compose().with_auto_settings(setup).method
     assert (method.pair_weight, method.full_rate_images) == (pair_weight, full_rate_images)
 
 
 def test_past_its_full_rate_images_the_learning_rate_falls_as_their_inverse_square():
     changes = {"method.full_rate_images": 80, "method.lr": 0.016}
     (stage,) = tiny_plan("octave-scratch", changes=changes)[1].stages
-    assert [stage.knobs(0, steps)["lr"] for steps in (0, 10, 20, 40)] == [
+    assert [stage.schedule(0, steps)["lr"] for steps in (0, 10, 20, 40)] == [
         0.016,
         0.016,
         0.004,

@@ -14,7 +14,7 @@ from torch_fidelity.metric_prc import prc_features_to_metric
 import octavegan
 from octavegan import InputError
 from octavegan.metrics import distributions, features
-from octavegan.metrics.features import Network
+from octavegan.metrics.features import FeatureExtractor
 from tests.helpers import dino_folder, drawings, noise_images, random_dino
 from tests.reference import inception
 
@@ -49,7 +49,7 @@ def test_frechet_distance_matches_scipy(counts):
 def test_kid_matches_torch_fidelity(counts):
     a, b = (x.double() for x in clouds(*counts))
     expected = kid_features_to_metric(a, b, kid_subset_size=min(counts), rng_seed=3, verbose=False)
-    assert distributions.kernel_distance(a, b, 3) == pytest.approx(list(expected.values()))
+    assert distributions.kid(a, b, 3) == pytest.approx(list(expected.values()))
 
 
 def test_inception_score_matches_torch_fidelity():
@@ -101,7 +101,7 @@ def test_cached_features_are_extended_and_never_mixed_up(weights, monkeypatch):
         )
         return report.scores["fd_inception_custom"], len(seen)
 
-    monkeypatch.setattr(Network, "__call__", corners)
+    monkeypatch.setattr(FeatureExtractor, "__call__", corners)
     reals = noise_images(20, seed=1)
     assert score(reals, 5)[1] == 5 + 5
     extended = score(reals, 20)
@@ -113,11 +113,11 @@ def test_cached_features_are_extended_and_never_mixed_up(weights, monkeypatch):
 
 
 def test_only_the_standard_weights_give_the_standard_names(weights, monkeypatch):
-    network = Network("inception", weights, CPU)
+    network = FeatureExtractor("inception", weights, CPU)
     network.sha256 = features.KINDS["inception"].sha256
     names = [network.score_name(metric) for metric in ("fd", "is", "kid", "recall")]
     assert names == ["fid", "is", "kid", "recall_inception"]
-    other = Network("inception-tv", weights, CPU)
+    other = FeatureExtractor("inception-tv", weights, CPU)
     other.sha256 = other.kind.sha256
     assert [other.score_name(metric) for metric in ("fd", "is")] == [
         "fd_inception_tv",
@@ -125,13 +125,11 @@ def test_only_the_standard_weights_give_the_standard_names(weights, monkeypatch)
     ]
 
 
-def test_weights_that_cannot_be_had_stop_the_job(tmp_path, monkeypatch):
+def test_weights_that_cannot_be_had_stop_the_job(tmp_path, monkeypatch, site):
     (tmp_path / "other.pth").write_bytes(b"not the weights")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    for name, reason in (("missing.pth", "No such file"), ("other.pth", "checksum")):
-        monkeypatch.setattr(
-            feature_extractor_inceptionv3, "URL_INCEPTION_V3", (tmp_path / name).as_uri()
-        )
+    for name, reason in (("missing.pth", "404"), ("other.pth", "checksum")):
+        monkeypatch.setattr(feature_extractor_inceptionv3, "URL_INCEPTION_V3", f"{site}/{name}")
         with pytest.raises(InputError, match=f"{reason}.*--features inception-tv"):
             octavegan.evaluate(noise_images(4), noise_images(4))
     assert not list((tmp_path / "hub").rglob("*.pth"))
@@ -146,7 +144,7 @@ class Trap:
 def test_a_foreign_weights_file_is_refused_and_not_run(name, tmp_path):
     torch.save(Trap(), tmp_path / "trap.pth")
     with pytest.raises(InputError, match="does not hold the weights"):
-        Network(name, tmp_path / "trap.pth", CPU)(torch.tensor(noise_images(1)))
+        FeatureExtractor(name, tmp_path / "trap.pth", CPU)(torch.tensor(noise_images(1)))
     assert not (tmp_path / "sprung").exists()
 
 
@@ -165,7 +163,7 @@ def test_inception_tv_matches_timm(weights, tmp_path):
         maps = theirs.forward_features(images)
         expected = maps.mean((2, 3)), theirs.forward_head(maps)
     torch.testing.assert_close(
-        Network("inception-tv", tmp_path, CPU)(pixels), expected, rtol=1e-3, atol=1e-3
+        FeatureExtractor("inception-tv", tmp_path, CPU)(pixels), expected, rtol=1e-3, atol=1e-3
     )
 
 
@@ -173,5 +171,5 @@ def test_dinov2_matches_transformers():
     pixels = torch.tensor(noise_images(1, 224))
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     expected = random_dino()(((pixels / 255 - mean) / std).permute(0, 3, 1, 2)).pooler_output
-    found = Network("dinov2", dino_folder(), CPU)(pixels)[0]
+    found = FeatureExtractor("dinov2", dino_folder(), CPU)(pixels)[0]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)

@@ -6,11 +6,13 @@ import torch
 from scipy import linalg, special, stats
 
 import octavegan
-from octavegan import likelihood
 from octavegan.config import Size
+from octavegan.core.sampler import ImageSpec, Level
+from octavegan.methods.lapgan import likelihood
+from octavegan.methods.lapgan.networks import Generator
+from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.metrics.parzen import Detail, Window
 from octavegan.pyramids import TRAINING
-from octavegan.sampler import Level, Pictures, PyramidSampler
 from tests.helpers import noise_images
 
 
@@ -46,11 +48,13 @@ def test_coarse_and_detail_densities_multiply_to_the_closed_form():
     np.testing.assert_allclose(total, stats.norm.logpdf(images).sum(1))
 
 
-class Grey(PyramidSampler):
+class Grey(LAPGANSampler):
     """Draws zeros, so that each of its windows is one normal distribution."""
 
     def __init__(self):
-        super().__init__(Pictures(size=16, channels=3), [Size(8, 8), Size(16, 16)], [1, 1])
+        generator, sizes = Generator(), [Size(8, 8), Size(16, 16)]
+        generator.noise = 1
+        super().__init__([generator] * 2, sizes, TRAINING, ImageSpec(size=16, channels=3))
         self.zero = torch.nn.Parameter(torch.zeros(3, 1, 1))
 
     def draw_level(self, level, coarse, noise, labels):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.reference.plain import PlainLoop, batch_norm
-from tests.reference.resnet import dense
+from tests.reference.sngan import dense
 
 
 def down(x, side):
@@ -46,7 +46,8 @@ class Trainer(PlainLoop):
             lr = self.lr / 1.000004**epoch
             sgd.param_groups[0].update(lr=lr, momentum=momentum, dampening=momentum)
         draws = {
-            net: {n[2:]: d.double() for n, d in inputs.draws.items() if n[0] == net} for net in "dg"
+            net: {n[2:]: d.double() for n, d in inputs.random.items() if n[0] == net}
+            for net in "dg"
         }
         x = (inputs.pixels.permute(0, 3, 1, 2).double() / 127.5 - 1 - self.mean) / self.std
         for side in reversed([s for s in self.ladder[self.level :] if s < x.shape[2]]):

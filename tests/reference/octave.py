@@ -181,10 +181,10 @@ class Trainer(PlainLoop):
                     loss = loss + 25 * self._moments(index, *pair) / len(self.taps)
                 if net == "g" and self.base and index:
                     squares = (pair[1] - pair[0]) ** 2 / pair[0].var((0, 2, 3), keepdim=True)
-                    total = squares[inputs.draws["pairs"] < 0.75].mean((1, 2, 3)).sum()
+                    total = squares[inputs.random["pairs"] < 0.75].mean((1, 2, 3)).sum()
                     loss = loss + 6 * total / (0.75 * len(gaps)) / (len(self.taps) - 1)
             if net == "g" and self.base:
-                total = (1 + 100 * gaps[inputs.draws["pairs"] < 0.75]).log().sum()
+                total = (1 + 100 * gaps[inputs.random["pairs"] < 0.75]).log().sum()
                 loss = loss + 3 * total / (0.75 * len(gaps))
             self.descend(net, loss, inputs)
         for inputs in lazy:
@@ -196,7 +196,7 @@ class Trainer(PlainLoop):
             self.descend("d", penalty + 0 * scores.sum(), inputs)
 
     def _fakes(self, inputs):
-        noise, labels = inputs.draws["noise"].double(), inputs.labels
+        noise, labels = inputs.random["noise"].double(), inputs.labels
         if not self.base:
             return generator(self.w, noise, labels)
         reals, length = self._reals(inputs), self.base.rank + 2 * self.base.clusters
@@ -204,7 +204,7 @@ class Trainer(PlainLoop):
         own = noise[:, self.w["g.start.weight"].shape[1] :][:, :length]
         bases = [
             self.base.for_real(reals[i], [tap[i] for tap in taps], labels[i], own[i], coin)
-            for i, coin in enumerate(inputs.draws["pairs"].tolist())
+            for i, coin in enumerate(inputs.random["pairs"].tolist())
         ]
         return generator(
             self.w, noise, labels, [*map(torch.stack, zip(*bases, strict=True))], length
@@ -224,11 +224,11 @@ class Trainer(PlainLoop):
 
     def _reals(self, inputs):
         images = inputs.pixels.permute(0, 3, 1, 2).double() / 127.5 - 1
-        pairs = zip(images, inputs.draws["mirror"], strict=True)
+        pairs = zip(images, inputs.random["mirror"], strict=True)
         return torch.stack([image.flip(2) if coin < 0.5 else image for image, coin in pairs])
 
     def _augmented(self, images, inputs, draw):
-        return torch.stack(list(map(augment, images, inputs.draws[draw])))
+        return torch.stack(list(map(augment, images, inputs.random[draw])))
 
     def _tokens(self, images):
         if not self.dino:

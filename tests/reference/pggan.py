@@ -96,8 +96,8 @@ class Trainer:
         self.gradients = {}
 
     def step(self, inputs):
-        draws = {name: draw.double() for name, draw in inputs.draws.items()}
-        alpha, labels = inputs.knobs["alpha"].item(), inputs.labels
+        draws = {name: draw.double() for name, draw in inputs.random.items()}
+        alpha, labels = inputs.hparams["alpha"].item(), inputs.labels
         batch = len(labels)
 
         def fake(z):
@@ -138,7 +138,7 @@ class Trainer:
         if self.simultaneous:
             self._descend("d", inputs)
         self._descend("g", inputs)
-        decay = inputs.knobs["ema_decay"].item()
+        decay = inputs.hparams["ema_decay"].item()
         for name, average in self.average.items():
             self.average[name] = decay * average + (1 - decay) * self.w[name].detach()
 
@@ -150,5 +150,5 @@ class Trainer:
         }
 
     def _descend(self, net, inputs):
-        self.adam[net].param_groups[0]["lr"] = inputs.knobs["lr"].item()
+        self.adam[net].param_groups[0]["lr"] = inputs.hparams["lr"].item()
         self.adam[net].step()

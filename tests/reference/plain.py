@@ -30,7 +30,7 @@ class PlainLoop:
         self.gradients |= {name: grad.clone() for name, grad in found.items() if grad is not None}
         self.optimizers[net].step()
         if net == "g":
-            decay = inputs.knobs["ema_decay"].item()
+            decay = inputs.hparams["ema_decay"].item()
             for name, average in self.average.items():
                 self.average[name] = decay * average + (1 - decay) * self.w[name].detach()
 

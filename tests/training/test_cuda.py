@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import octavegan
-from octavegan.hardware import exact_kernels
+from octavegan.utils.devices import no_tf32
 from tests.helpers import dino_folder, drawings, read_log, relative_error, train_tiny
 from tests.training.test_modes import PLANS, bf16_gradient_error, outcome
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 )
 @pytest.mark.parametrize("name", PLANS)
 def test_captured_steps_equal_eager(name, mode, label):
-    with exact_kernels():
+    with no_tf32():
         chosen, *fast = outcome(name, mode, "cuda")
         _, *eager = outcome(name, "eager", "cuda")
     assert chosen == label

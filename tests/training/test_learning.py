@@ -105,3 +105,19 @@ def test_a_run_records_itself(photos):
     with Image.open(run.samples / "images000000200.png") as sheet:
         corner = np.asarray(sheet)[:8, :16].astype(int)
     assert np.abs(corner - octavegan.load(run).sample([0])[0]).max() <= 1
+
+
+@pytest.mark.parametrize("preset", ["octave-scratch", "pggan-quick", "lapgan", "ss-sscgan"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        [(noise_images(1)[0], 0)],
+        [(np.full((16, 16, 3), 9, np.uint8), 0)] * 5,
+        [(image[:, :1], label) for image, label in zip(noise_images(3), (0, 0, 1), strict=True)],
+    ],
+    ids=["one", "identical", "thin, with a class of one"],
+)
+def test_degenerate_sets_train_with_finite_scores(data, preset):
+    run = train_tiny(data, preset=preset, size=16, images=24, classes=len(data) == 3)
+    assert np.isfinite(read_log(run)[-1]["quick_score"])
+    assert octavegan.load(run).sample([0]).shape[1:3] == (16, 16)

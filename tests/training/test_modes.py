@@ -4,16 +4,18 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from octavegan.hardware import pick_device, pick_dtype
-from octavegan.precompile import compiler_for
-from octavegan.training import accelerate, trace
-from octavegan.training.accelerate import Accelerator
-from octavegan.training.background import Compiler
+from octavegan.run import compile_worker
+from octavegan.run.compile_worker import compiler_for
+from octavegan.training.compile import modes, trace
+from octavegan.training.compile.background import Compiler
+from octavegan.training.compile.modes import ExecutionMode
+from octavegan.utils.devices import pick_device, pick_dtype
 from tests.helpers import (
     COMMAND,
     TINY_FLAGS,
@@ -30,6 +32,7 @@ from tests.training.toy import toy_plan
 CPU = torch.device("cpu")
 BOTH_TASKS = {"method.tasks.rotation": True, "method.tasks.position": True}
 AUGMENTED = {"method.augment": ["colour", "shift", "cutout"]}
+MODERN = {"method.loss.kind": "relativistic", "method.gamma": 1}
 PLANS = {
     "pggan": lambda: tiny_plan(size=8, classes=("a", "b"))[1],
     "lsgan": lambda: tiny_plan("pggan-lsgan", size=8)[1],
@@ -41,13 +44,14 @@ PLANS = {
     "octave": lambda: tiny_plan("octave", 8, ("a", "b"), changes=BOTH_TASKS | AUGMENTED)[1],
     "row-a": lambda: tiny_plan(size=8, changes=ROWS["a"] | {"method.critic_steps": 2})[1],
     "row-e-star": lambda: tiny_plan(size=8, changes=ROWS["e-star"])[1],
+    "r1": lambda: tiny_plan("pggan", size=8, changes=MODERN | AUGMENTED)[1],
     "toy": toy_plan,
 }
 
 
 def outcome(name, mode, device="cpu"):
     step = step_of(PLANS[name](), device=device)
-    chosen = Accelerator(mode, torch.device(device))(step, lambda one_step: 0)
+    chosen = ExecutionMode(mode, torch.device(device))(step, lambda one_step: 0)
     take_steps(step, 4)
     return chosen, state_of(step), step.take_stats()
 
@@ -78,7 +82,7 @@ def bf16_gradient_error(mode, device):
     gradients = []
     for dtype, how in ((torch.bfloat16, mode), (torch.float32, "eager")):
         step = step_of(tiny_plan(size=8, dtype=dtype)[1], device=device)
-        assert mode in Accelerator(how, step.device)(step, lambda one_step: 0) or how == "eager"
+        assert mode in ExecutionMode(how, step.device)(step, lambda one_step: 0) or how == "eager"
         take_steps(step, 1)
         gradients.append([t for name, t in step.optimizer_state().items() if ".mean." in name])
     return relative_error(*gradients)
@@ -102,10 +106,10 @@ def test_draws_differ_by_step_and_by_name_but_not_by_history():
 
     def latents(steps):
         step(0.0, steps, 0)
-        return inputs.draws["d.z"].clone()
+        return inputs.random["d.z"].clone()
 
     first = latents(5)
-    assert not torch.equal(first, inputs.draws["g.z"])
+    assert not torch.equal(first, inputs.random["g.z"])
     assert not torch.equal(first, latents(6))
     assert torch.equal(first, latents(5))
 
@@ -113,7 +117,7 @@ def test_draws_differ_by_step_and_by_name_but_not_by_history():
 @pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize(("seconds", "expected"), [(60, "eager"), (3600, "compiled")])
 def test_only_a_long_stage_is_compiled(seconds, expected):
-    assert Accelerator("auto", CPU)(step_of(toy_plan()), lambda one_step: seconds) == expected
+    assert ExecutionMode("auto", CPU)(step_of(toy_plan()), lambda one_step: seconds) == expected
 
 
 def test_a_failed_capture_is_announced_once_and_leaves_no_mark(monkeypatch, capsys):
@@ -121,9 +125,9 @@ def test_a_failed_capture_is_announced_once_and_leaves_no_mark(monkeypatch, caps
         runner()
         raise RuntimeError("the driver is too old")
 
-    monkeypatch.setattr(accelerate, "Graph", fail)
+    monkeypatch.setattr(modes, "CudaGraphRunner", fail)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
-    accelerator, step = Accelerator("graph", torch.device("cuda")), step_of(toy_plan())
+    accelerator, step = ExecutionMode("graph", torch.device("cuda")), step_of(toy_plan())
     assert [accelerator(step, lambda one_step: 0) for _ in range(2)] == ["eager", "eager"]
     assert capsys.readouterr().err.count("the driver is too old") == 1
     take_steps(step, 4)
@@ -162,14 +166,14 @@ def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
 def test_training_goes_on_while_another_process_compiles_and_the_result_is_cached():
     def begin():
         config, plan = tiny_plan("lapgan", size=8)
-        compiler = compiler_for(config.method, setup_of(8, batch=8), CPU)
-        accelerator, step = Accelerator("auto", CPU, compiler), step_of(plan)
+        compiler = compiler_for(config.method, setup_of(8, batch=8))
+        accelerator, step = ExecutionMode("auto", CPU, compiler), step_of(plan)
         assert accelerator(step, lambda one_step: 3600) == "eager"
         return accelerator, step
 
     (accelerator, step), (_, plain) = begin(), tiny_plan("lapgan", size=8)
     take_steps(step, 2)
-    assert accelerator.order.process.wait() == 0
+    assert accelerator.compile_job.process.wait() == 0
     accelerator.poll(step)
     assert accelerator.name == "compiled"
     take_steps(step, 2)
@@ -178,16 +182,28 @@ def test_training_goes_on_while_another_process_compiles_and_the_result_is_cache
     torch.testing.assert_close(state_of(step), state_of(plain), rtol=1e-3, atol=1e-5)
 
     accelerator, step = begin()
-    assert accelerator.order.process is None
+    assert accelerator.compile_job.process is None
     accelerator.poll(step)
     assert accelerator.name == "compiled"
 
 
+def test_compiled_code_is_shared_between_runs_but_not_across_an_edit(tmp_path, monkeypatch):
+    package = shutil.copytree(compile_worker.PACKAGE, tmp_path / "package")
+    monkeypatch.setattr(compile_worker, "PACKAGE", package)
+    method, setup = tiny_plan()[0].method, setup_of(8, ("a", "b"))
+    first = compiler_for(method, setup).cache
+    assert compiler_for(method, replace(setup_of(8, ("c", "d")), minutes=3)).cache == first
+    assert compiler_for(method, replace(setup, batch=2)).cache != first
+    with (package / "methods" / "pggan" / "networks.py").open("a") as source:
+        source.write("\n")
+    assert compiler_for(method, setup).cache != first
+
+
 def test_a_compiler_that_fails_in_the_background_is_announced(tmp_path, capsys):
     failing = Compiler([sys.executable, "-c", "raise SystemExit('no Triton')"], tmp_path)
-    accelerator, step = Accelerator("auto", CPU, failing), step_of(toy_plan())
+    accelerator, step = ExecutionMode("auto", CPU, failing), step_of(toy_plan())
     accelerator(step, lambda one_step: 3600)
-    accelerator.order.process.wait()
+    accelerator.compile_job.process.wait()
     accelerator.poll(step)
     assert accelerator.name == "eager"
     log = capsys.readouterr().err.partition("goes on without it: see ")[2].strip()

@@ -12,9 +12,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from octavegan.distributed.team import Team
-from octavegan.training import trace
-from octavegan.training.accelerate import Accelerator
+from octavegan.distributed.group import ProcessGroup
+from octavegan.training.compile import trace
+from octavegan.training.compile.modes import ExecutionMode
 from tests.helpers import state_of, step_of, take_steps
 from tests.training.test_modes import PLANS, outcome
 
@@ -48,8 +48,10 @@ def stand_in(monkeypatch):
         "stream": nullcontext,
         **{key: Mock() for key in ("Stream", "current_stream", "synchronize", "graph_pool_handle")},
     }
-    for module in ("accelerate", "graph"):
-        monkeypatch.setattr(f"octavegan.training.{module}.torch", Mock(cuda=Mock(**stand_ins)))
+    for module in ("modes", "cuda_graph"):
+        monkeypatch.setattr(
+            f"octavegan.training.compile.{module}.torch", Mock(cuda=Mock(**stand_ins))
+        )
     monkeypatch.setattr(trace, "inductor", lambda graph, examples: graph)
 
 
@@ -62,18 +64,18 @@ ROUTES = pytest.mark.parametrize(
 @pytest.mark.parametrize("name", PLANS)
 def test_a_replayed_step_equals_eager(name, seconds, label):
     step = step_of(PLANS[name]())
-    assert Accelerator("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label
+    assert ExecutionMode("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label
     take_steps(step, 4)
     _, *eager = outcome(name, "eager")
     torch.testing.assert_close([state_of(step), step.take_stats()], eager, rtol=1e-5, atol=1e-6)
 
 
-class Partner(Team):
+class Partner(ProcessGroup):
     """The other process's gradients change from one exchange to the next."""
 
     exchanges = 0
 
-    def add_up(self, tensor):
+    def all_reduce_sum(self, tensor):
         self.exchanges += 1
         tensor.add_(1e-3 * self.exchanges)
 
@@ -81,9 +83,11 @@ class Partner(Team):
 @ROUTES
 @pytest.mark.parametrize("name", ["lapgan", "toy"])
 def test_gradients_are_exchanged_between_graphs_and_never_in_a_rehearsal(name, seconds, label):
-    fast, eager = (step_of(PLANS[name](), team=Partner(size=2), micro_batch=2) for _ in range(2))
-    assert Accelerator("auto", torch.device("cuda"))(fast, lambda one_step: seconds) == label
+    fast, eager = (
+        step_of(PLANS[name](), ranks=Partner(world_size=2), micro_batch=2) for _ in range(2)
+    )
+    assert ExecutionMode("auto", torch.device("cuda"))(fast, lambda one_step: seconds) == label
     for step in (fast, eager):
         take_steps(step, 4)
-    assert fast.team.exchanges == eager.team.exchanges >= 8
+    assert fast.ranks.exchanges == eager.ranks.exchanges >= 8
     torch.testing.assert_close(state_of(fast), state_of(eager), rtol=1e-5, atol=1e-6)

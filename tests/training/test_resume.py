@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import signal
@@ -12,10 +13,10 @@ import torch
 
 import octavegan
 from octavegan import InputError, Interrupted, Run, TrainingError
-from octavegan.storage import read_tensors
-from octavegan.training.accelerate import Accelerator
+from octavegan.storage.run_dir import locked
+from octavegan.storage.tensor_files import read_tensors
 from octavegan.training.checkpoint import Checkpoint
-from octavegan.training.folder import locked
+from octavegan.training.compile.modes import ExecutionMode
 from octavegan.training.step import Step
 from tests.helpers import COMMAND, TINY_FLAGS, noise_images, read_log, train_tiny
 
@@ -68,7 +69,7 @@ def stopped(at_images, tmp_path):
 def test_resuming_from_any_point_is_exact(photos, stopped, preset, stop):
     flags = {"preset": preset, "size": 16, "classes": True}
     run = stopped(photos, stop, **flags)
-    assert Checkpoint.read(run.checkpoint).position.images == stop + 4
+    assert Checkpoint.read(run.checkpoint).state.images == stop + 4
     octavegan.resume(run)
     assert_same_weights(run, train_tiny(photos, EVEN, images=80, **flags))
 
@@ -157,7 +158,7 @@ def test_a_slow_set_up_does_not_eat_the_fade(photos, monkeypatch):
         "octavegan.training.clock.time", types.SimpleNamespace(monotonic=lambda: clock.now)
     )
     monkeypatch.setattr(Step, "__call__", taking(1, Step.__call__))
-    monkeypatch.setattr(Accelerator, "__call__", taking(14, Accelerator.__call__))
+    monkeypatch.setattr(ExecutionMode, "__call__", taking(14, ExecutionMode.__call__))
     log = read_log(train_tiny(photos, EVEN | {"log.seconds": 0}, minutes=1, size=8))
     # The second stage has seconds 20 to 60, and its first step comes at 34.
     alphas = [line["alpha"] for line in log if line["stage"] == "8x8"]
@@ -289,7 +290,7 @@ def test_lasting_divergence_fails_the_run_and_spares_the_last_good_model(
         images = plain(step, progress, steps, images)
         if images > 56:
             attempts.append(images)
-            for average in step.stage.groups["g"].averages[-2:]:
+            for average in step.stage.groups["g"].ema_parameters[-2:]:
                 average.data.fill_(poison)
         return images
 
@@ -342,3 +343,23 @@ def test_a_grey_run_resumes_from_its_cache_and_stays_grey_on_colour_data(photos,
     octavegan.resume(run, images=4, data=photos)
     octavegan.resume(run, images=4)
     assert (octavegan.load(run).channels, read_log(run)[-1]["images"]) == (1, 88)
+
+
+@pytest.mark.parametrize("writes_left", range(2, 14, 2))
+def test_a_full_disk_spares_what_was_saved(photos, monkeypatch, writes_left):
+    run, room = train_tiny(photos), iter(range(writes_left))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            os.ftruncate(descriptor, 1)
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", fsync)
+        full.setattr("octavegan.training.hooks.GRID_SECONDS", 0)
+        run.config.write_text(run.config.read_text().replace("seconds = 120.0", "seconds = 0.0"))
+        with pytest.raises(OSError, match="No space"):
+            octavegan.resume(run, images=32)
+    assert not list(run.path.rglob("*.partial"))
+    assert octavegan.load(run).sample([0]).std() > 0
+    assert read_log(octavegan.resume(run, images=4))[-1]["images"] > 64

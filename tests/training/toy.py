@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from octavegan.objective.penalties import slopes
-from octavegan.ops import from_pixels
-from octavegan.optim import Adam
-from octavegan.plan import Draw, Group, Phase, Plan, Stage, Update
-from octavegan.rng import seeded
-from octavegan.sampler import Pictures, Sampler
+from octavegan.core.optim import Adam
+from octavegan.core.plan import ParamGroup, Phase, Plan, RandomSpec, Stage, Update
+from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.losses.penalties import gradient_norms
+from octavegan.utils.ops import from_pixels
+from octavegan.utils.rng import seeded
 
 
 def toy_plan():
@@ -35,10 +35,10 @@ def toy_plan():
         )
 
     def score(images, inputs):
-        return d(images + inputs.knobs["strength"] * inputs.draws["brightness"])
+        return d(images + inputs.hparams["strength"] * inputs.random["brightness"])
 
     def both(inputs):
-        reals, fakes = from_pixels(inputs.pixels, torch.float32), g(inputs.draws["z"])
+        reals, fakes = from_pixels(inputs.pixels, torch.float32), g(inputs.random["z"])
         yield Update(
             {"d": F.softplus(score(fakes.detach(), inputs) - score(reals, inputs)).mean()}, {}
         )
@@ -46,23 +46,26 @@ def toy_plan():
 
     def penalty(inputs):
         reals = from_pixels(inputs.pixels, torch.float32)
-        r1 = slopes(partial(score, inputs=inputs), reals).square().mean()
+        r1 = gradient_norms(partial(score, inputs=inputs), reals).square().mean()
         yield Update({"d": r1}, {"r1": r1})
 
-    draws = {"z": Draw("normal", (4, 5, 1, 1)), "brightness": Draw("uniform", (4, 1, 1, 1))}
+    random = {
+        "z": RandomSpec("normal", (4, 5, 1, 1)),
+        "brightness": RandomSpec("uniform", (4, 1, 1, 1)),
+    }
     adam = partial(Adam, betas=(0.5, 0.99))
     stage = Stage(
         name="toy",
         length=1000,
         groups={
-            "d": Group(parameters=list(d.parameters()), optimizer=adam),
-            "g": Group(parameters=list(g.parameters()), optimizer=adam),
+            "d": ParamGroup(parameters=list(d.parameters()), optimizer=adam),
+            "g": ParamGroup(parameters=list(g.parameters()), optimizer=adam),
         },
         phases=[
-            Phase(run=both, reals=4, draws=draws),
-            Phase(run=penalty, reals=4, draws=draws, every=3),
+            Phase(run=both, reals=4, random=random),
+            Phase(run=penalty, reals=4, random=random, interval=3),
         ],
-        knobs=lambda progress, steps: {"lr": 0.02 / (1 + steps), "strength": 10 * progress},
+        schedule=lambda progress, steps: {"lr": 0.02 / (1 + steps), "strength": 10 * progress},
     )
-    sampler = Sampler(Pictures(size=8, channels=3), 5)
+    sampler = Sampler(ImageSpec(size=8, channels=3), 5)
     return Plan(nets=nn.ModuleDict({"g": g, "d": d}), sampler=sampler, stages=[stage])

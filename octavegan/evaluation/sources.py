@@ -1,0 +1,210 @@
+"""The two sides of a comparison: a model's samples or a set of images, and the reals."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from octavegan.config import Size
+from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.data import cache
+from octavegan.data.decode import decode
+from octavegan.data.imageset import DataSettings, ImageSet
+from octavegan.model_io import load
+from octavegan.storage import hub
+from octavegan.storage.image_files import flattened
+from octavegan.storage.run_dir import is_run_folder
+from octavegan.utils import console
+from octavegan.utils.devices import no_tf32
+from octavegan.utils.ops import from_pixels
+from octavegan.utils.rng import derive_seed
+
+BATCH_PIXELS = 2**19
+KEPT_BYTES = 2**30  # of samples, so that several metrics need not each draw them
+
+
+class ImageSource:
+    """An endless or a finite row of uint8 pictures, in an order that ignores their classes."""
+
+    available: float
+    own_size: Size
+    channels: int
+
+    def __init__(self, size: Size | None) -> None:
+        self.size = size or self.own_size
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def pictures(self, start: int, end: int) -> np.ndarray:
+        pixels = self.read(start, end)
+        if self.size == self.own_size:
+            return pixels
+        return np.stack([decode(each, self.size).pixels[..., : self.channels] for each in pixels])
+
+    def batches(
+        self, count: int, device: torch.device, title: str, start: int = 0, batch: int | None = None
+    ) -> Iterator[Tensor]:
+        """[N, H, W, C]. The default batch is even, and so holds whole pairs."""
+        batch = batch or 2 * max(BATCH_PIXELS // (2 * math.prod(self.size)), 1)
+        with console.progress_bar(title, count) as advance:
+            for done in range(0, count, batch):
+                pixels = self.pictures(start + done, start + min(done + batch, count))
+                yield torch.tensor(pixels, device=device)
+                advance(done + batch)
+
+    def unrounded(self, count: int) -> Iterator[Tensor]:
+        """Images [N, C, H, W] in about [−1, 1], as finely as they are known."""
+        return map(from_pixels, self.batches(count, torch.device("cpu"), "Parzen"))
+
+
+class DatasetSource(ImageSource):
+    def __init__(self, dataset: ImageSet, size: Size | None = None, held_out: int = 0) -> None:
+        """The images that a model held out are no part of the source, and are only `unseen`."""
+        self.dataset, self.view = dataset, dataset.view()
+        self.unseen, self.order = np.split(self.view.fixed_permutation(len(self.view)), [held_out])
+        self.available = len(self.order)
+        self.own_size, self.channels = self.view.size, dataset.channels
+        super().__init__(size)
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        return self.view[self.order[start:end]]
+
+    def describe(self) -> dict[str, Any]:
+        crop = self.dataset.settings.crop
+        return {
+            "source": self.dataset.settings.source or "images in memory",
+            "images": len(self.order),
+            "split": f"training, without {len(self.unseen)} held out"
+            if len(self.unseen)
+            else "all",
+            "skipped": len(self.dataset.manifest.skipped),
+            "digest": self.dataset.manifest.digest[:16],
+            "preparation": f"sRGB, Lanczos to cover {self.dataset.size}, centre crop"
+            + (f" to {crop}" if crop else ""),
+        }
+
+
+class ModelSource(ImageSource):
+    """Sample i is seed i's picture, when `variant` is 0 and there are no `labels` to draw from."""
+
+    def __init__(
+        self,
+        model: Sampler,
+        name: str,
+        size: Size | None = None,
+        variant: int = 0,
+        labels: np.ndarray | None = None,
+    ) -> None:
+        self.model, self.name, self.variant, self.labels = model, name, variant, labels
+        self.available, self.own_size, self.channels = math.inf, model.size, min(model.channels, 3)
+        self._kept: dict[int, np.ndarray] = {}  # by block
+        super().__init__(size)
+
+    def inputs(self, seeds: range) -> tuple[Tensor, Tensor]:
+        noise = self.model.draw(seeds, self.variant)
+        if self.labels is None:
+            return noise, self.model.labels(seeds, None)
+        picks = [derive_seed("label", self.variant, seed) % len(self.labels) for seed in seeds]
+        return noise, torch.from_numpy(self.labels[picks])
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        step = self.model.batch_size()
+        blocks = [self._block(index, step) for index in range(start // step, -(-end // step))]
+        return np.concatenate(blocks)[start % step :][: end - start]
+
+    @torch.no_grad()
+    def unrounded(self, count: int) -> Iterator[Tensor]:
+        if self.size != self.own_size:
+            yield from super().unrounded(count)
+            return
+        for start in range(0, count, step := self.model.batch_size()):
+            inputs = self.inputs(range(start, min(start + step, count)))
+            with no_tf32():
+                images = self.model(*(tensor.to(self.model.device) for tensor in inputs))
+            yield images[:, :3]
+
+    def _block(self, index: int, step: int) -> np.ndarray:
+        if (pixels := self._kept.get(index)) is None:
+            inputs = self.inputs(range(index * step, (index + 1) * step))
+            pixels = flattened(self.model.render(*inputs))
+            if len(self._kept) * pixels.nbytes >= KEPT_BYTES:
+                self._kept.popitem()  # the newest, so that the next metric finds the first ones
+            self._kept[index] = pixels
+        return pixels
+
+    def describe(self) -> dict[str, Any]:
+        return {"model": self.name, "classes": len(self.model.classes)}
+
+
+@dataclass(frozen=True)
+class Pair:
+    fakes: ModelSource | DatasetSource
+    reals: DatasetSource
+
+
+def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | None:
+    """The model and its name, or None if these are images."""
+    if isinstance(model, Sampler):
+        return model, "a model in memory"
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser()
+        if path.suffix.lower() == ".safetensors" or is_run_folder(path) or hub.is_address(model):
+            return load(model, device.type), str(path)
+    return None
+
+
+def prepared_like(pictures: ImageSpec, data: object) -> ImageSet:
+    """As a model's own training images were."""
+    settings = DataSettings(
+        size=pictures.uncropped or pictures.size,
+        crop=pictures.size if pictures.uncropped else None,
+        channels=pictures.channels,
+        # STL-10 has other images for training with labels than without.
+        classes=bool(pictures.classes) and isinstance(data, str | os.PathLike),
+    )
+    return cache.prepare_any(data, settings)
+
+
+def reals_for(model: Sampler, data: object, size: Size | None = None) -> DatasetSource:
+    """Transparency is compared on white."""
+    dataset = prepared_like(
+        model.image_spec.with_overrides({"channels": min(model.channels, 3)}), data
+    )
+    count, digest = model.image_spec.held_out or (0, "")
+    return DatasetSource(dataset, size, count if dataset.manifest.digest.startswith(digest) else 0)
+
+
+def open_pair(
+    first: object, data: object, size: Size | None, device: torch.device, seed: int | None = None
+) -> Pair:
+    """With a `seed`, a model's classes come at random, as often as the reals have them."""
+    if opened := open_model(first, device):
+        model, name = opened
+        reals = reals_for(model, data, size)
+        labels = None if seed is None else _labels_like(reals.dataset, model)
+        pair = Pair(ModelSource(model, name, size, seed or 0, labels), reals)
+    else:
+        size = size or min(map(cache.own_size, (first, data)), key=math.prod)
+        sets = [cache.prepare_any(each, DataSettings(size=size)) for each in (first, data)]
+        channels = max(dataset.channels for dataset in sets)
+        pair = Pair(*(DatasetSource(dataset.with_channels(channels)) for dataset in sets))
+    for side in (pair.fakes, pair.reals):
+        if isinstance(side, DatasetSource) and side.dataset.manifest.skipped:
+            console.say("\n".join(side.dataset.describe()))
+    return pair
+
+
+def _labels_like(reals: ImageSet, model: Sampler) -> np.ndarray:
+    if not reals.is_labelled or tuple(reals.classes) != model.classes:
+        return np.arange(max(len(model.classes), 1))
+    return reals.labels(True)

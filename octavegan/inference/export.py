@@ -1,0 +1,91 @@
+"""A model as one file that stands alone: safetensors, or ONNX for use without PyTorch."""
+
+import json
+import logging
+import warnings
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from octavegan.core.sampler import Sampler
+from octavegan.errors import InputError
+from octavegan.storage.run_dir import Run, is_run_folder
+from octavegan.storage.tensor_files import FORMAT_VERSION, write_tensors
+from octavegan.utils.files import AnyPath, atomic_write
+from octavegan.utils.ops import to_pixels
+
+OPSET = 18
+
+
+def export(model: Sampler, out: AnyPath, *, half: bool = False) -> Path:
+    """The suffix of `out` chooses the format. With `half`, safetensors hold 16-bit weights."""
+    path = Path(out).expanduser()
+    is_onnx, run = path.suffix.lower() == ".onnx", Run(path.parent)
+    if not is_onnx and path.suffix.lower() != ".safetensors":
+        raise InputError(f"Cannot write {out}. Give an --out that ends in .safetensors or .onnx.")
+    if is_onnx and half:
+        raise InputError("An ONNX file holds 32-bit weights. Drop --half.")
+    if is_run_folder(run.path) and path in (run.best, run.latest, run.checkpoint):
+        raise InputError(f"{out} belongs to a run, and would be lost. Choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_onnx:
+        _write_onnx(model, path)
+    else:
+        halved = {name: _halved(name, p) for name, p in model.named_parameters() if half}
+        write_tensors(path, "model", {"blueprint": model.model_config}, model.state_dict() | halved)
+    return path
+
+
+def _halved(name: str, weights: Tensor) -> Tensor:
+    if not (half := weights.half()).isfinite().all():
+        raise InputError(f"The weights {name} are too large for 16 bits. Drop --half.")
+    return half
+
+
+class _WithPixels(nn.Module):
+    def __init__(self, model: Sampler) -> None:
+        super().__init__()
+        self.model = deepcopy(model).to("cpu", torch.float32)
+        self.model.precision = None
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return (images := self.model(*inputs)), to_pixels(images)
+
+
+def _write_onnx(model: Sampler, path: Path) -> None:
+    import onnx_ir.passes.common as passes
+
+    inputs = {"noise": model.draw([0, 1])}
+    inputs |= {"labels": model.labels([0, 1], None)} if model.classes else {}
+    batch, logger = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about the exporter's own insides
+            program = torch.onnx.export(
+                _WithPixels(model).eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=["images", "pixels"],
+                dynamic_shapes=(tuple({0: batch} for _ in inputs),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    # Its notes hold stack traces, and so the paths of the machine that it was exported on.
+    passes.ClearMetadataAndDocStringPass()(program.model)
+    program.model.metadata_props["octavegan"] = json.dumps(
+        {
+            "format_version": FORMAT_VERSION,
+            "noise_size": model.noise_size,
+            "latent_size": model.latent_size,
+            "classes": model.classes,
+            "blueprint": model.model_config,
+        }
+    )
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())

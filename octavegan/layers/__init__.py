@@ -1,0 +1,1 @@
+"""Layers that several methods share. The networks themselves are `methods/*/networks.py`."""

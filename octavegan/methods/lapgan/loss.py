@@ -1,0 +1,54 @@
+"""LAPGAN's loss at one level: the non-saturating one, added up by `GANLoss.d_loss` and `g_loss`.
+
+G refines the enlarged coarse version of a real image, never a sample of the level before, so the
+levels train apart. D sees that sum, and any class.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from octavegan.config import Size
+from octavegan.core.plan import Inputs, RandomSpec
+from octavegan.losses.gan_loss import GANLoss
+from octavegan.methods.lapgan.networks import Discriminator, Generator, Standardiser
+from octavegan.pyramids import Pyramid
+
+
+@dataclass(frozen=True, kw_only=True)
+class LAPGANLoss(GANLoss):
+    G: Generator
+    D: Discriminator
+    standardiser: Standardiser
+    pyramid: Pyramid
+    sizes: Sequence[Size]  # from the base up to the size that the reals arrive in
+    level: int
+
+    def get_reals(self, inputs: Inputs) -> Tensor:
+        return self._reals_at(self.level, inputs)
+
+    def run_G(self, inputs: Inputs) -> Tensor:
+        upsampled = None
+        if self.level:
+            coarse = self._reals_at(self.level - 1, inputs)
+            upsampled = self.pyramid.up(coarse, self.sizes[self.level])
+        noise = 2 * inputs.random["noise"] - 1
+        return self.G(noise, upsampled, inputs.labels, inputs.random, self.setup.dtype)
+
+    def run_D(self, images: Tensor, inputs: Inputs, splits: int) -> tuple[Tensor, Tensor]:
+        return self.D(images.to(self.setup.dtype), inputs.labels, inputs.random)
+
+    def g_random(self, count: int) -> dict[str, RandomSpec]:
+        return _uniforms(count, {"noise": (self.G.noise,), **self.G.dropout_shapes})
+
+    def d_random(self, count: int) -> dict[str, RandomSpec]:
+        return _uniforms(count, self.D.dropout_shapes)
+
+    def _reals_at(self, level: int, inputs: Inputs) -> Tensor:
+        images = super().get_reals(inputs)
+        return self.standardiser(self.pyramid.gaussian(images, self.sizes[level:])[0])
+
+
+def _uniforms(count: int, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, RandomSpec]:
+    return {name: RandomSpec("uniform", (count, *shape)) for name, shape in shapes.items()}

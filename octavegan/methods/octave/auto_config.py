@@ -1,0 +1,112 @@
+"""The octave settings that follow from the data and the hardware."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from octavegan.core.plan import Setup
+from octavegan.methods.octave import mixture_fit
+from octavegan.pyramids import halvings
+
+LOW_LR = {"lr": 0.005, "critic_rate": 0.8}
+# PyTorch's own layers lack the equalised rate, so the same step would move them far more.
+PLUGIN_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False}
+# Without a CUDA GPU, narrow nets, less of DINOv2 and quick steps get further in the same minutes.
+ON_CUDA = {
+    "base_width": 4096,
+    "max_width": 256,
+    "head_width": 256,
+    "taps": (0, 3, 6, 9, 12),
+    **LOW_LR,
+}
+ELSEWHERE = {
+    "base_width": 1024,
+    "max_width": 64,
+    "head_width": 128,
+    "taps": (0, 3, 6, 9),
+    "lr": 0.012,
+    "critic_rate": 0.5,
+}
+SOAP_D_LR = 0.003
+THUMBNAIL_PIXELS = 32 * 32
+# From so many images on, a default run sees each too seldom for D to memorise them.
+MANY_IMAGES = {"cuda": 10_000, "other": 500}
+MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
+CPU_STEP_BYTES = 3 * 2**30
+# Images that the base is fitted to. One costs about a fifth as much as a training image.
+FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192
+SLOW_PIXELS = 300 * 300
+CLUSTER_IMAGES, MAX_CLUSTERS, RANK = 24, 128, 16
+FEW_IMAGES = 160  # at which clusters are twice as large, and below which pairs count less
+PAIR_WEIGHT, FULL_RATE_PASSES, FEWEST_PASSES = 6.0, 140, 50
+
+
+def defaults(setup: Setup) -> dict[str, object]:
+    relative = math.prod(setup.image_spec.size) / THUMBNAIL_PIXELS
+    images, cuda = len(setup.images), setup.device.type == "cuda"
+    sides = (112, 224) if cuda else (70, 84)
+    # A run as short as a CPU's does not see through colour changes, and comes out washed.
+    strong = ("colour", "shift", "cutout") if cuda else ("shift", "cutout")
+    plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
+    return (ON_CUDA if cuda else ELSEWHERE) | {
+        "base": True,
+        "pair_weight": PAIR_WEIGHT,
+        "pixel_critic": True,
+        "optimizer": "adam",
+        "frozen_side": sides[relative > 1],
+        "augment": ("shift",) if plenty else strong,
+        "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
+    }
+
+
+def with_base(setup: Setup) -> dict[str, object]:
+    """Settings for a generator with a base, whose fit must be a small part of the run."""
+    # 1 for two cores in bf16. Large pictures take longer to read than to pass through DINOv2.
+    speed = min(torch.get_num_threads(), 4) / setup.dtype.itemsize
+    speed = 4 if setup.device.type == "cuda" else speed
+    speed /= max(math.prod(setup.image_spec.size) / SLOW_PIXELS, 1)
+    affordable = speed * FITTED_PER_MINUTE * (setup.minutes or minutes(setup))
+    if setup.length:
+        affordable = setup.length / IMAGES_PER_FITTED
+    fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
+    distinct = mixture_fit.count_distinct(setup.images)
+    count = min(fitted, distinct)
+    # A small set is seen so often that small clusters would teach the generator to copy.
+    per_cluster = CLUSTER_IMAGES * (1 + FEW_IMAGES / count)
+    clusters = min(max(round(count / per_cluster), 1), MAX_CLUSTERS)
+    return {
+        "base_images": fitted,
+        "clusters": 2 * clusters if setup.mirror else clusters,
+        "rank": RANK,
+        "augment": ("jitter",),
+        "optimizer": "soap",
+    } | against_copying(distinct)
+
+
+def against_copying(distinct: int) -> dict[str, object]:
+    """Pairs teach a small set by heart at once, and the discriminators do so in time."""
+    if distinct < mixture_fit.MIN_CLUSTER:  # so few leave nothing else to learn
+        return {}
+    passes = max(FULL_RATE_PASSES * distinct / FEW_IMAGES, FEWEST_PASSES)
+    return {
+        "pair_weight": PAIR_WEIGHT * min(max(2 * distinct / FEW_IMAGES - 1, 0), 1),
+        "full_rate_images": round(passes * distinct),
+    }
+
+
+def minutes(setup: Setup) -> int:
+    for_size = max(math.sqrt(math.prod(setup.image_spec.size)) / 256, 1)
+    for_data = max(math.sqrt(len(setup.images) / 50_000), 1)
+    return round((5 if setup.device.type == "cuda" else 15) * for_size * for_data)
+
+
+def batch(setup: Setup, widths: Sequence[int], token_layers: int) -> int:
+    """The preferred one for each rank, halved until what its backward passes keep would fit."""
+    size, preferred, room = setup.image_spec.size, 16, float(CPU_STEP_BYTES)
+    if setup.device.type == "cuda":
+        preferred = 128 if math.prod(size) <= THUMBNAIL_PIXELS else 32
+        room = MEMORY_SHARE * torch.cuda.get_device_properties(setup.device).total_memory
+    maps = sum(w * math.prod(s) for w, s in zip(widths, halvings(size, 4), strict=True))
+    per_image = setup.dtype.itemsize * (16 * maps + 10_000 * token_layers) + 240 * math.prod(size)
+    return setup.world_size * min(preferred, 2 ** max(math.floor(math.log2(room / per_image)), 1))

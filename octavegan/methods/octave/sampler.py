@@ -1,0 +1,78 @@
+"""The octave generator from outside: truncation, levels and walks."""
+
+from collections.abc import Collection, Iterator
+
+import torch
+from torch import Tensor
+
+from octavegan.core.sampler import ImageSpec, Level, Sampler, nlerp
+from octavegan.methods.octave.mixture import Base
+from octavegan.methods.octave.networks import Generator
+from octavegan.pyramids import TRAINING
+
+
+class OctaveSampler(Sampler):
+    """Its noise is z, then any base's, then one map for each modulated convolution."""
+
+    def __init__(self, generator: Generator, spec: ImageSpec) -> None:
+        super().__init__(spec, sum(generator.noises))
+        self.generator, self.latent_size = generator.requires_grad_(False), generator.noises[0]
+
+    def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.generator(noise, labels, self.compute_dtype(noise))
+
+    def generate_truncated(
+        self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor
+    ) -> Tensor:
+        generator, mixing = self.generator, None
+        if fine is not noise:
+            mixing = self._truncated(fine, labels, truncation)[0], fine
+        zw, base = self._truncated(noise, labels, truncation)
+        return generator.synthesis(zw, base, noise, self.compute_dtype(noise), mixing)[-1].images
+
+    def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
+        zw, base = self._truncated(noise, labels, 1.0)
+        levels = self.generator.synthesis(zw, base, noise, self.compute_dtype(noise))
+        return [Level(base.picture, name="base"), *levels] if base else levels
+
+    def interpolate_latents(
+        self, start: Tensor, end: Tensor, share: Tensor, labels: Tensor
+    ) -> Tensor:
+        if not (mixture := self.generator.mixture):
+            return super().interpolate_latents(start, end, share, labels)
+        start, end, share, labels = (t.to(self.device) for t in (start, end, share, labels))
+        latent, gaussian = self.generator.latent, self.generator.latent + mixture.rank
+        moving = nlerp(start[:, :gaussian], end[:, :gaussian], share)
+        ends = [mixture.weights(noise[:, latent:], labels[:1]) for noise in (start, end)]
+        # The code moves evenly, and the cluster mostly near the middle, to keep blends brief.
+        eased = share**3 / (share**3 + (1 - share) ** 3)
+        own = mixture.noise_for(torch.lerp(ends[0], ends[1], eased), moving[:, latent:], labels)
+        return torch.cat([moving[:, :latent], own], 1).cpu()
+
+    def projection_starts(self, target: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """One for each cluster, since a gradient cannot lead from one to another."""
+        if not (mixture := self.generator.mixture):
+            return
+        shares, likeliest = mixture.shares[labels].max(0)
+        codes = mixture.nearest_codes(TRAINING.down(target, mixture.size))
+        labels = labels[likeliest]
+        own = mixture.noise_for(torch.eye(mixture.clusters).to(codes), codes, labels)
+        for rows in shares.nonzero()[:, 0].split(self.batch_size()):
+            noise = own.new_zeros(len(rows), self.noise_size)
+            noise[:, self.generator.base_noise] = own[rows]
+            yield noise, labels[rows]
+
+    def zero_new_layers(self, fresh: Collection[str]) -> None:
+        for name in fresh:
+            if name.endswith("picture.conv.weight"):
+                self.get_parameter(name).zero_()
+
+    def _truncated(self, noise: Tensor, labels: Tensor, psi: float) -> tuple[Tensor, Base | None]:
+        generator = self.generator
+        if not generator.mixture:
+            return self.truncate(generator.map_latents, noise, labels, psi), None
+        # Toward its own cluster's centre: the centre of them all is a blur of every kind.
+        gaussian, rest = noise.tensor_split([generator.latent + generator.mixture.rank], 1)
+        noise = torch.cat([psi * gaussian, rest], 1)
+        base = generator.base(noise, labels)
+        return generator.map_latents(noise, labels, base), base

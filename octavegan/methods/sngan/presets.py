@@ -1,0 +1,39 @@
+"""`--preset` names these, with hyphens. `octavegan presets` prints their docstrings."""
+
+from octavegan.config import Size
+from octavegan.data.imageset import DataSettings
+from octavegan.losses.pretext import TaskSettings
+from octavegan.methods.base import Preset
+from octavegan.methods.sngan.method import SNGAN
+
+
+def _resnet(tasks: TaskSettings) -> Preset:
+    return Preset(data=DataSettings(size=Size(32, 32), mirror=False), method=SNGAN(tasks=tasks))
+
+
+def gan_resnet(cuda: bool) -> Preset:
+    """A ResNet GAN with spectral norm and the hinge loss, at 32 px."""
+    return _resnet(TaskSettings())
+
+
+def ssgan(cuda: bool) -> Preset:
+    """gan-resnet with the rotation task."""
+    return _resnet(TaskSettings(rotation=True))
+
+
+def sscgan(cuda: bool) -> Preset:
+    """gan-resnet with the patch-position task."""
+    return _resnet(TaskSettings(position=True))
+
+
+def ss_sscgan(cuda: bool) -> Preset:
+    """gan-resnet with both tasks."""
+    return _resnet(TaskSettings(rotation=True, position=True))
+
+
+def ss_sscgan_overlap(cuda: bool) -> Preset:
+    """gan-resnet with both tasks, and patches that overlap at their edges."""
+    return _resnet(TaskSettings(rotation=True, position=True, overlap=1 / 8))
+
+
+PRESETS = [gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap]

@@ -1,1 +1,0 @@
-"""Networks. They know nothing of losses or schedules."""

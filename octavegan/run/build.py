@@ -1,0 +1,107 @@
+"""From a run's settings and its images to the method's Plan, and to the trainer's Job."""
+
+from functools import partial
+from pathlib import Path
+
+from octavegan import extensions, model_io
+from octavegan.core.plan import Plan, Setup
+from octavegan.core.sampler import ImageSpec
+from octavegan.data.imageset import ImageSet
+from octavegan.distributed.group import ProcessGroup
+from octavegan.errors import InputError
+from octavegan.presets import RunConfig
+from octavegan.run import transfer
+from octavegan.run.compile_worker import compiler_for
+from octavegan.storage.run_dir import Run
+from octavegan.training.job import Job
+from octavegan.training.reporting.report import Report
+from octavegan.utils.devices import pick_device, pick_dtype, tuned_for_training
+from octavegan.utils.rng import seeded
+
+
+def make_setup(config: RunConfig, dataset: ImageSet, world_size: int = 1) -> Setup:
+    images, held_out = dataset.split()
+    spec = ImageSpec(
+        size=images.size,
+        channels=dataset.channels,
+        classes=tuple(dataset.classes) if config.data.classes else (),
+        uncropped=dataset.size if config.data.crop else None,
+        held_out=(len(held_out), dataset.manifest.digest[:16]) if held_out else None,
+    )
+    device = pick_device(config.train.device)
+    return Setup(
+        image_spec=spec,
+        images=images,
+        held_out=held_out,
+        labels=dataset.labels(config.data.classes)[images.rows],
+        batch=config.train.batch,
+        mirror=config.data.mirror,
+        minutes=config.train.minutes,
+        length=config.train.images,
+        weights=config.train.weights,
+        grown=config.start.levels or 0,
+        device=device,
+        dtype=pick_dtype(config.train.precision, device),
+        world_size=world_size,
+    )
+
+
+def resolve_config(config: RunConfig, dataset: ImageSet, setup: Setup) -> RunConfig:
+    """`config` with the data's place and size, and all that the method chooses by itself."""
+    config.method.check(setup.image_spec.size)
+    found = {"data.source": dataset.settings.source, "data.size": dataset.size}
+    return config.with_overrides(found).with_auto_settings(setup)
+
+
+def make_plan(config: RunConfig, setup: Setup, fresh: bool) -> Plan:
+    """A plan that is not `fresh` is about to get its weights from a checkpoint."""
+    with seeded(config.seed, "weights"):  # on the CPU, so that every device starts alike
+        plan = config.method.plan(setup)
+    if config.start.level:
+        if not config.start.model:
+            raise InputError("start.level is set without start.model. Use `octavegan retrain`.")
+        plan = transfer.single_stage(plan, config.start.level)
+    if fresh and config.start.model:
+        transfer.load_pretrained(plan, config, Path(config.start.model))
+    plan.move_to(setup.device)
+    if fresh:
+        with seeded(config.seed, "init"), tuned_for_training():
+            plan.init_from_data()
+    return plan
+
+
+def make_job(
+    run: Run, config: RunConfig, dataset: ImageSet, setup: Setup, plan: Plan, ranks: ProcessGroup
+) -> Job:
+    if ranks.world_size > 1 and setup.device.type == "mps":
+        raise InputError("A Mac's GPU trains in one process. Run it without torchrun.")
+    model_config = model_io.ModelConfig(
+        preset=config.preset, method=config.method, pictures=setup.image_spec
+    )
+    # A CPU has no cores to spare, and its runs must not hang on when a compiler finishes.
+    # Another process would not know a user's own code, nor the cache when that has changed.
+    in_background = setup.device.type == "cuda" and not extensions.any_registered()
+    return Job(
+        plan=plan,
+        setup=setup,
+        data_identity={
+            "fingerprint": dataset.fingerprint,
+            "digest": dataset.digest(config.data.classes),
+            "classes": list(setup.image_spec.classes),
+            "channels": setup.image_spec.channels,
+        },
+        run=run,
+        report=Report(
+            run=run,
+            settings=config.model_dump(mode="json"),
+            data=dataset.describe(list_skipped=False),
+            skipped=dataset.manifest.skipped,
+        ),
+        seed=config.seed,
+        ranks=ranks,
+        train=config.train,
+        checkpoint=config.checkpoint,
+        log=config.log,
+        compiler=compiler_for(config.method, setup) if in_background else None,
+        save_model=partial(model_io.save, model_config),
+    )

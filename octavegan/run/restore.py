@@ -1,0 +1,63 @@
+"""A stored run's settings, checkpoint and data."""
+
+from pathlib import Path
+
+from octavegan.config import read_toml
+from octavegan.data import cache
+from octavegan.data.imageset import ImageSet
+from octavegan.data.locate import locate
+from octavegan.errors import InputError
+from octavegan.presets import RunConfig
+from octavegan.storage.run_dir import Run
+from octavegan.storage.tensor_files import check_version
+from octavegan.training.checkpoint import Checkpoint
+from octavegan.utils.files import AnyPath
+
+
+def existing(path: AnyPath) -> Run:
+    run = Run(Path(path).expanduser())
+    if not run.config.is_file():
+        raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
+    return run
+
+
+def config_of(run: Run, data: AnyPath | None) -> RunConfig:
+    stored = read_toml(run.config)
+    check_version(run.config, stored.get("format_version"))
+    config = RunConfig.parse(stored)
+    return config if data is None else config.with_overrides({"data.source": locate(data)})
+
+
+def checkpoint_of(run: Run) -> Checkpoint | None:
+    """None for a run that was killed before its first step, and so can start again."""
+    if run.checkpoint.exists():
+        return Checkpoint.read(run.checkpoint)
+    if run.latest.exists() and not (run.log.exists() and run.log.stat().st_size == 0):
+        raise InputError(
+            f"{run.checkpoint} is missing, and starting again would replace the trained model. "
+            "Restore it, or train a new run."
+        )
+    return None
+
+
+def data_of(
+    run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
+) -> ImageSet:
+    settings = config.data.with_overrides({"source": config.data.source or str(run.data.resolve())})
+    if saved is None:
+        return cache.prepare(settings)
+    dataset = cache.prepare(settings, saved.data["fingerprint"])
+    if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
+        settings = settings.with_overrides({"channels": saved.data["channels"]})
+        dataset = cache.prepare(settings, saved.data["fingerprint"])
+    if not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
+        raise InputError(
+            f"The images in {settings.source} have changed since this run was saved. Restore "
+            f"them, or go on with them as they are now: --data {settings.source}"
+        )
+    if saved.data["classes"] != (dataset.classes if settings.classes else []):
+        raise InputError(
+            f"This run has the classes {saved.data['classes']}, and the data has "
+            f"{dataset.classes}. Give data with the run's classes."
+        )
+    return dataset

@@ -1,0 +1,125 @@
+"""What rank 0 does to begin a run or to resume one, up to the call of the training loop."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from octavegan import extensions
+from octavegan.data.imageset import ImageSet
+from octavegan.distributed.group import SINGLE_PROCESS, ProcessGroup
+from octavegan.presets import RunConfig
+from octavegan.run import build, restore
+from octavegan.run.worker import StartMessage
+from octavegan.storage.run_dir import Run, locked
+from octavegan.training import loop
+from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.job import Job
+from octavegan.training.state import TrainState
+from octavegan.utils import console
+from octavegan.utils.devices import describe
+from octavegan.utils.files import atomic_write, unused, write_text
+
+
+def new_run(
+    config: RunConfig,
+    dataset: ImageSet,
+    run: Run | None,
+    started: float,
+    ranks: ProcessGroup = SINGLE_PROCESS,
+) -> Run:
+    """Without a `run`, it takes a new folder under runs/."""
+    setup = build.make_setup(config, dataset, ranks.world_size)
+    config = build.resolve_config(config, dataset, setup)
+    plan = build.make_plan(config, setup, fresh=True)
+    if not (config.train.images or config.train.minutes):
+        config = config.with_overrides({"train.images": sum(s.length for s in plan.stages)})
+        console.say("This preset runs its whole published schedule; --minutes M fits it into less.")
+    name = Path(config.data.source or "").name.partition(".")[0] or "data"
+    run = run or Run(unused(Path("runs") / name))
+    job = build.make_job(run, config, dataset, setup, plan, ranks)
+    with locked(run.path):
+        run.require_unused()
+        if config.data.source is None:
+            _store(dataset, run, config.data.classes)
+        write_text(run.config, config.to_toml())
+        _train(job, config, dataset, TrainState.at_start(config.train), {}, started)
+    return run
+
+
+def resume_run(
+    run: Run,
+    config: RunConfig,
+    more: Mapping[str, object],
+    accept_changes: bool,
+    started: float,
+    ranks: ProcessGroup,
+) -> None:
+    """`more` is a further length, by dotted name. The caller holds the run's lock."""
+    config.method.check(None)
+    saved, extension = restore.checkpoint_of(run), config.with_overrides(more).train.length()
+    dataset = restore.data_of(run, config, saved, accept_changes)
+    setup = build.make_setup(config, dataset, ranks.world_size)
+    plan = build.make_plan(config, setup, fresh=not saved)
+    state, optimizers = TrainState.at_start(config.train), {}
+    if saved:
+        saved.restore(plan)
+        state, optimizers = saved.state, saved.optimizers
+    del saved  # a second copy of every weight
+    write_text(run.config, config.to_toml())
+    if more:
+        if state.is_finished(plan.stages) and len(plan.stages) > 1 and plan.stages[0].metric:
+            console.say("Only the last level trains further; `octavegan retrain` takes the others.")
+        state.extend(*extension)
+    elif state.is_finished(plan.stages):
+        console.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
+        return
+    job = build.make_job(run, config, dataset, setup, plan, ranks)
+    _train(job, config, dataset, state, optimizers, started)
+
+
+def _train(
+    job: Job,
+    config: RunConfig,
+    dataset: ImageSet,
+    state: TrainState,
+    optimizers: dict[str, Tensor],
+    started: float,
+) -> None:
+    state.deduct_setup_time(time.monotonic() - started)
+    _announce(job, config, dataset, state)
+    if job.ranks.world_size > 1:
+        start = Checkpoint.of(job.plan, state, job.data_identity, optimizers)
+        job.ranks.broadcast(StartMessage(job.run, config, start, extensions.serialize()))
+    loop.train(job, state, optimizers)
+    took = console.duration(state.seconds)
+    console.say(f"Done: {state.images:,} images in {took}. See {job.run.report}")
+
+
+def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
+    labels: dict[str, Any] = {"labels": np.array(dataset.manifest.classes)} if labelled else {}
+    with atomic_write(run.data) as scratch, scratch.open("wb") as file:
+        np.savez(file, images=dataset.pixels, **labels)
+
+
+def _announce(job: Job, config: RunConfig, dataset: ImageSet, state: TrainState) -> None:
+    console.say("Data: " + "\n".join(dataset.describe()))
+    if config.data.classes:
+        console.say(f"Classes: {', '.join(dataset.classes)}")
+    elif len(dataset.classes) > 1 and not state.images:
+        console.say(f"Hint: --classes would use the {len(dataset.classes)} subfolders as labels.")
+    flattened = any(note.startswith("transparency") for note in dataset.manifest.notes)
+    if flattened and not state.images:
+        console.say("Hint: --set data.channels=4 would keep the transparency.")
+    left = max(state.ends - state.spent, 0)
+    length = (
+        console.duration(left) if state.unit == "seconds" else console.counted(int(left), "image")
+    )
+    precision = str(job.setup.dtype).removeprefix("torch.")
+    where = describe(job.setup.device)
+    if job.ranks.world_size > 1:
+        where = f"{job.ranks.world_size} × {where}"
+    console.say(f"Training {config.preset} for {length} on {where}, {precision}, in {job.run.path}")

@@ -1,0 +1,1 @@
+"""The files that octavegan writes, and those that it fetches."""

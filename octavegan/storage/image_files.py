@@ -1,0 +1,91 @@
+"""uint8 pictures [N, H, W, C] as grids and as files."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from octavegan.config import Size
+from octavegan.errors import InputError
+from octavegan.utils.files import atomic_write
+from octavegan.utils.parallel import in_parallel
+
+MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
+GAP = 2  # white pixels between a grid's pictures
+CAPTION, MIN_CELL_WIDTH = 18, 96  # pixels, to hold a line of text
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def flattened(pixels: np.ndarray) -> np.ndarray:
+    """Any transparency in [..., C], laid on white."""
+    if pixels.shape[-1] < 4:
+        return pixels
+    return 255 - ((255 - pixels[..., :3]) * (pixels[..., 3:] / np.float32(255))).round().astype(
+        np.uint8
+    )
+
+
+def make_grid(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """Lays pictures out row by row, as near to a square as they go. Returns [H, W, C]."""
+    count, height, width, channels = pictures.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    rows, down, across = math.ceil(count / columns), height + GAP, width + GAP
+    sheet = np.full((rows * down - GAP, columns * across - GAP, channels), 255, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * down, index % columns * across
+        sheet[top : top + height, left : left + width] = picture
+    return sheet
+
+
+def enlarged(image: Image.Image, size: Size) -> Image.Image:
+    """Pixels stay square-edged, so that what a level lacks is plain to see."""
+    return image.resize(size, Image.Resampling.NEAREST)
+
+
+def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Captioned columns of pictures, all shown at one size. Returns [H, W, 3]."""
+    rows, height, width, _ = list(columns.values())[-1].shape
+    cell = table_cell(Size(width, height))
+    down, across = cell.height + GAP, cell.width + GAP
+    sheet = Image.new("RGB", (len(columns) * across - GAP, CAPTION + rows * down - GAP), "white")
+    for index, (caption, pictures) in enumerate(columns.items()):
+        centre = (index * across + cell.width / 2, CAPTION / 2)
+        ImageDraw.Draw(sheet).text(centre, caption, "black", anchor="mm", font_size=11)
+        for row, picture in enumerate(pictures):
+            sheet.paste(
+                enlarged(to_image(flattened(picture)), cell), (index * across, CAPTION + row * down)
+            )
+    return np.asarray(sheet)
+
+
+def table_cell(size: Size) -> Size:
+    factor = math.ceil(MIN_CELL_WIDTH / size.width)
+    return Size(size.width * factor, size.height * factor)
+
+
+def write_image(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:
+    """Writes one picture [H, W, C], whole or not at all."""
+    if max(sheet.shape) > (limit := MAX_SIDES.get(format, math.inf)):
+        raise InputError(f"{format} holds at most {limit:,} pixels a side. Write a .png instead.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sheet = flattened(sheet) if format == "JPEG" else sheet
+    with atomic_write(path) as scratch:
+        to_image(sheet).save(scratch, format, quality=95, compress_level=3)
+
+
+def write_pngs(named: Iterable[tuple[Path, np.ndarray]]) -> Iterator[None]:
+    """Encodes in parallel while `named` is still being produced. Yields once per file."""
+
+    def write(item: tuple[Path, np.ndarray]) -> None:
+        path, pixels = item
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # On photographs this is as small as a full search for repeats, and far quicker.
+        to_image(pixels).save(path, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+
+    return in_parallel(write, named)

@@ -1,0 +1,1 @@
+"""Faster ways to run the same step: CUDA graphs, and Inductor."""

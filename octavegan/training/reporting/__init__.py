@@ -1,0 +1,1 @@
+"""What a run tells of itself: its log, its progress line and its report."""

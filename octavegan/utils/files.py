@@ -1,0 +1,61 @@
+"""Writing files whole or not at all, and showing their names safely."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+AnyPath = str | os.PathLike[str]
+
+PARTIAL = ".partial"
+RENAME_TRIES = 100
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` if the block ends well.
+
+    The scratch name is fixed, so what a killed process left is reused rather than piled up.
+    """
+    scratch = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        _rename(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _rename(scratch: Path, path: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open."""
+    for _ in range(RENAME_TRIES if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(0.1)
+    scratch.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def unused(path: Path) -> Path:
+    """`path` with the first number, from -001 up, that no file has yet."""
+    numbered = (path.with_stem(f"{path.stem}-{number:03}") for number in count(1))
+    return next(candidate for candidate in numbered if not os.path.lexists(candidate))
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
+
+
+def printable(text: str) -> str:
+    """Escapes control characters and undecodable bytes, which a file's name may hold."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
