@@ -105,7 +105,7 @@ def measure(contest: Contest, device: torch.device, modes: list[Mode]) -> list[d
         peer = contest.peer(reals.to(device) / 127.5 - 1, contest.batch)
         *our_times, peer_time = compare(*works, peer)
     for step in steps:
-        if not np.isfinite(list(step.take_stats().values())).all():
+        if not np.isfinite(list(step.pop_stats().values())).all():
             raise RuntimeError(f"{name} diverged, so its time means nothing.")
         step.close()
     shared = {"batch": contest.batch, "peer_name": contest.peer_name, "peer": peer_time}

@@ -8,11 +8,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import (
-    keywords,
-    result,
-    target,
-)
+from octavegan.cli.common import keywords, result, target
 
 Fakes = Annotated[str, Argument(metavar="MODEL", help="A model, or any images in its place.")]
 Reals = Annotated[str, Argument(help="The real images: a folder, an archive, an array or a name.")]

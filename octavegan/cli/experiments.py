@@ -7,13 +7,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import (
-    STARTED,
-    keywords,
-    parse_seeds,
-    reporting_stop,
-    result,
-)
+from octavegan.cli.common import STARTED, keywords, parse_seeds, reporting_stop, result
 from octavegan.errors import Interrupted
 
 NAMES = (

@@ -7,12 +7,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import (
-    keywords,
-    parse_seeds,
-    result,
-    target,
-)
+from octavegan.cli.common import keywords, parse_seeds, result, target
 from octavegan.utils import console
 
 if TYPE_CHECKING:

@@ -9,13 +9,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import (
-    STARTED,
-    keywords,
-    reporting_stop,
-    result,
-    run_result,
-)
+from octavegan.cli.common import STARTED, keywords, reporting_stop, result, run_result
 from octavegan.errors import InputError
 
 

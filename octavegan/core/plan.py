@@ -29,14 +29,14 @@ class Setup:
     device: torch.device
     dtype: torch.dtype  # that convolutions run in
     weights: AnyPath | None = None  # of a frozen network, instead of a download
-    grown: int = 0  # levels that the starting weights have already learnt
+    pretrained_levels: int = 0  # levels that the starting weights have already learnt
     world_size: int = 1
     minutes: float | None = None  # of the run, if the user gave them
-    length: int | None = None  # the same, in images
+    total_images: int | None = None  # likewise
 
-    def batch_or(self, own: int) -> int:
-        """The batch of all ranks together. A method's `own` is rounded up to split evenly."""
-        even = (batch := self.batch or own) + -batch % self.world_size
+    def global_batch(self, default: int) -> int:
+        """The batch of all ranks together. A method's `default` is rounded up to split evenly."""
+        even = (batch := self.batch or default) + -batch % self.world_size
         if self.batch and even != batch:
             raise InputError(
                 f"A batch of {batch} does not split evenly over {self.world_size} processes. "
@@ -73,18 +73,18 @@ class Phase:
     """A part of a step that has a batch of its own, and is traced and captured as one.
 
     `run` yields Updates. Each is applied before it continues, so later code sees the new weights
-    and may still use, and differentiate through, what it computed earlier. It may change the nets'
-    buffers in place. It may be handed a micro-batch: every n-th image, with their random numbers.
+    and may reuse a pass that no earlier loss went through, such as G's after D's update. It may
+    change buffers in place. It may be handed a micro-batch: every n-th image and its randomness.
     """
 
     run: Callable[[Inputs], Iterator[Update]]
     # The same updates with no pass shared between them, for gradient accumulation.
     low_memory_run: Callable[[Inputs], Iterator[Update]] | None = None
-    reals: int  # images that it takes from the data
+    reals: int  # its batch size: the images that it takes from the data
     condition_images: int = 0  # further ones after those, for G's input; they do not count as seen
     random: Mapping[str, RandomSpec]
     interval: int = 1  # runs on every n-th step, as lazy regularisation does
-    allow_unused: bool = False  # its loss reaches only some of a group, and is not logged as its
+    allow_unused: bool = False  # for a penalty, which reaches only some weights and is no `loss/d`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +100,7 @@ class ValidationMetric(NamedTuple):
     """A stage's own way to choose the best of its checkpoints."""
 
     name: str
-    measure: Callable[[int], float]  # from about how many samples to draw; higher is better
+    compute: Callable[[int], float]  # from about how many samples to draw; higher is better
     state_prefix: str  # in the sampler's state_dict, of all that the stage trains
 
 

@@ -32,8 +32,8 @@ class EqualLayer(nn.Module):
 
 
 class EqualLinear(EqualLayer):
-    def __init__(self, inputs: int, outputs: int, gain: float = HE_GAIN, bias: bool = True) -> None:
-        super().__init__((outputs, inputs), gain, inputs, outputs if bias else 0)
+    def __init__(self, in_ch: int, out_ch: int, gain: float = HE_GAIN, bias: bool = True) -> None:
+        super().__init__((out_ch, in_ch), gain, in_ch, out_ch if bias else 0)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, *self.operands(x))
@@ -41,17 +41,17 @@ class EqualLinear(EqualLayer):
 
 class EqualConv2d(EqualLayer):
     def __init__(
-        self, inputs: int, outputs: int, side: int = 3, gain: float = HE_GAIN, bias: bool = True
+        self, in_ch: int, out_ch: int, kernel: int = 3, gain: float = HE_GAIN, bias: bool = True
     ) -> None:
-        super().__init__((outputs, inputs, side, side), gain, inputs * side**2, outputs * bias)
+        super().__init__((out_ch, in_ch, kernel, kernel), gain, in_ch * kernel**2, out_ch * bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x, *self.operands(x), padding=self.weight.shape[-1] // 2)
 
 
 class EqualUpConv2d(EqualLayer):
-    def __init__(self, inputs: int, outputs: int, gain: float = HE_GAIN, bias: bool = True) -> None:
-        super().__init__((inputs, outputs, 3, 3), gain, fan_in=9 * inputs, biases=outputs * bias)
+    def __init__(self, in_ch: int, out_ch: int, gain: float = HE_GAIN, bias: bool = True) -> None:
+        super().__init__((in_ch, out_ch, 3, 3), gain, fan_in=9 * in_ch, biases=out_ch * bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return upsample_conv2d(x, self.weight * self.scale, self.bias)
@@ -79,10 +79,10 @@ class MinibatchStdConv2d(EqualConv2d):
     That channel is convolved apart, because fast kernels want a multiple of 8 inputs.
     """
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, bias=bias)
-        self.scalar_weight = nn.Parameter(torch.randn(outputs, 1, 3, 3))
-        self.scale = HE_GAIN / math.sqrt((inputs + 1) * 9)
+    def __init__(self, in_ch: int, out_ch: int, bias: bool = True) -> None:
+        super().__init__(in_ch, out_ch, bias=bias)
+        self.scalar_weight = nn.Parameter(torch.randn(out_ch, 1, 3, 3))
+        self.scale = HE_GAIN / math.sqrt((in_ch + 1) * 9)
 
     def forward(self, x: Tensor, scalar: Tensor) -> Tensor:  # type: ignore[override]
         ones = self.scalar_weight.new_ones(1, 1, *x.shape[2:])

@@ -14,17 +14,17 @@ class Linear(nn.Linear):
 class Conv2d(nn.Conv2d):
     def __init__(
         self,
-        inputs: int,
-        outputs: int,
-        side: int,
+        in_ch: int,
+        out_ch: int,
+        kernel: int,
         *,
         stride: int = 1,
         groups: int = 1,
         padded: bool = True,
         bias: bool = True,
     ) -> None:
-        padding = side // 2 if padded else 0
-        super().__init__(inputs, outputs, side, stride, padding, groups=groups, bias=bias)
+        padding = kernel // 2 if padded else 0
+        super().__init__(in_ch, out_ch, kernel, stride, padding, groups=groups, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._conv_forward(x, self.weight.to(x.dtype), cast_like(self.bias, x))

@@ -23,12 +23,12 @@ R1_INTERVAL = 16
 
 
 class ObjectiveSettings(Settings):
-    """The pieces of a loss. Any method takes any of them."""
+    """The pieces of a loss, which every method has as settings."""
 
     loss: LossSettings
     tasks: TaskSettings = TaskSettings()
     augment: OneOrMore[Literal[Augmentation, "none"]] | None = None  # DiffAugment's policy
-    gamma: NonNegativeFloat | None = None  # R1's weight
+    gamma: NonNegativeFloat | None = None  # R1's weight; not WGAN-GP's target γ
 
 
 class Batch(NamedTuple):
@@ -66,11 +66,14 @@ class Loss(ABC):
     def is_relativistic(self) -> bool:
         return "real" in signature(self.adversarial.for_generator).parameters
 
-    def fool(self, real_logits: Tensor | None, fake_logits: Tensor) -> Tensor:
-        """G's adversarial loss."""
+    def g_adversarial_loss(self, real_logits: Tensor | None, fake_logits: Tensor) -> Tensor:
         if self.is_relativistic:
             return self.adversarial.for_generator(fake_logits, real=real_logits)
         return self.adversarial.for_generator(fake_logits)
+
+    def batch_fraction(self, count: int) -> float:
+        """That a micro-batch is of this rank's batch. A running mean moves by as much."""
+        return count * self.setup.world_size / self.batch
 
     def discriminate(self, batches: Sequence[Batch], inputs: Inputs) -> list[DOutput]:
         """One pass of D serves all `batches`."""
@@ -90,16 +93,17 @@ class Loss(ABC):
         return inputs._replace(pixels=random_hflip(inputs.pixels, inputs.random["mirror"]))
 
     def augment(self, images: Tensor, inputs: Inputs, random_name: str) -> Tensor:
+        """DiffAugment, by the random numbers named "reals" or "fakes"."""
         if not self.settings.augment:
             return images
         return diff_augment(images, inputs.random[random_name], self.settings.augment)
 
-    def augment_random(self, count: int, *names: str) -> dict[str, RandomSpec]:
+    def augment_specs(self, count: int, *names: str) -> dict[str, RandomSpec]:
         spec = RandomSpec("uniform", (count, UNIFORMS_PER_IMAGE))
         return dict.fromkeys(names, spec) if self.settings.augment else {}
 
     def r1_phases(self) -> list[Phase]:
-        """Lazy regularisation (Karras et al., 2020): seldom, and so much the stronger."""
+        """Lazy R1 (Karras et al., 2020), but on a batch of its own and with Adam left as it is."""
         if not (gamma := self.settings.gamma):
             return []
 
@@ -108,10 +112,11 @@ class Loss(ABC):
                 return self.run_D(self.augment(images, inputs, "reals"), inputs, 1)[0][:, 0]
 
             penalty = r1_penalty(logits, self.get_reals(self.hflip(inputs)))
-            name = "r1" if self.settings.loss.kind == "wgan-gp" else "penalty"  # which has its own
+            # In the log, "penalty" is WGAN-GP's where there is one.
+            name = "r1" if self.settings.loss.kind == "wgan-gp" else "penalty"
             yield Update({"d": R1_INTERVAL * gamma / 2 * penalty}, {name: penalty})
 
-        random = self.augment_random(self.batch, "reals")
+        random = self.augment_specs(self.batch, "reals")
         random["mirror"] = RandomSpec("uniform", (self.batch,))
         return [
             Phase(run=run, reals=self.batch, random=random, interval=R1_INTERVAL, allow_unused=True)

@@ -1,4 +1,4 @@
-"""The loss of one generator against one discriminator, which PGGAN, LAPGAN and SNGAN subclass."""
+"""One G against one D, for PGGAN, LAPGAN and SNGAN. The formulas are in adversarial.py."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,10 +26,10 @@ class GANLoss(Loss):
     def run_G(self, inputs: Inputs) -> Tensor: ...
 
     @abstractmethod
-    def g_random(self, count: int) -> Mapping[str, RandomSpec]:
+    def g_random_specs(self, count: int) -> Mapping[str, RandomSpec]:
         """What `run_G` finds in `inputs.random`, for so many images."""
 
-    def d_random(self, count: int) -> Mapping[str, RandomSpec]:
+    def d_random_specs(self, count: int) -> Mapping[str, RandomSpec]:
         """The same for `run_D`, such as dropout masks. A penalty's pass goes without them."""
         return {}
 
@@ -85,7 +85,9 @@ class GANLoss(Loss):
     def _g_terms(
         self, real_logits: Tensor | None, fake: DOutput, tasks: Sequence[DOutput], inputs: Inputs
     ) -> Update:
-        loss = self.fool(real_logits, fake.logits) + self._class_loss(fake, inputs.labels)
+        loss = self.g_adversarial_loss(real_logits, fake.logits) + self._class_loss(
+            fake, inputs.labels
+        )
         task_loss, stats = self.pretext.loss([task.features for task in tasks], inputs, "g")
         return Update({"g": loss + task_loss}, stats)
 
@@ -105,13 +107,16 @@ class GANLoss(Loss):
     def _run(self, inputs: Inputs, trains_g: bool, rows: int) -> Iterator[Update]:
         inputs = self.hflip(inputs)
         batch = self.batch * len(inputs.pixels) // rows  # this may be a micro-batch
-        real_rows = d_rows = g_rows = slice(batch)
+        real_slice = d_fake_slice = g_slice = slice(batch)
         if self.generator_batch:
-            d_rows, g_rows = slice(batch, 2 * batch), slice(2 * batch, None)
-        real_inputs, fake_inputs = _select(inputs, real_rows, "d"), _select(inputs, d_rows, "d")
+            d_fake_slice, g_slice = slice(batch, 2 * batch), slice(2 * batch, None)
+        real_inputs, fake_inputs = (
+            _select(inputs, real_slice, "d"),
+            _select(inputs, d_fake_slice, "d"),
+        )
         yield self.d_loss(real_inputs, fake_inputs, trains_g and self.simultaneous)
         if trains_g and not self.simultaneous:
-            yield self.g_loss(_select(inputs, g_rows, "g"))
+            yield self.g_loss(_select(inputs, g_slice, "g"))
 
     def _phase(self, trains_g: bool) -> Phase:
         """Declares the images and the random numbers that `_run` reads."""
@@ -125,14 +130,14 @@ class GANLoss(Loss):
             updates["g"] = (self.generator_batch or self.batch, splits)
         random = self.pretext.random()
         for net, (fakes, splits) in updates.items():
-            own = {**self.g_random(fakes), **self.d_random(splits * fakes)}
-            own |= self.augment_random(fakes, "reals", "fakes")
+            own = {**self.g_random_specs(fakes), **self.d_random_specs(splits * fakes)}
+            own |= self.augment_specs(fakes, "reals", "fakes")
             random |= {f"{net}.{name}": spec for name, spec in own.items()}
         conditions = sum(fakes for fakes, _ in updates.values()) if self.generator_batch else 0
         if self.setup.mirror:
             random["mirror"] = RandomSpec("uniform", (self.batch + conditions,))
         if self.settings.loss.kind == "wgan-gp":
-            random["mix"] = RandomSpec("uniform", (self.batch,))
+            random["mix"] = RandomSpec("uniform", (self.batch,))  # the penalty's ε
         run = partial(self._run, trains_g=trains_g, rows=self.batch + conditions)
         return Phase(run=run, reals=self.batch, condition_images=conditions, random=random)
 

@@ -42,7 +42,7 @@ def compiler_for(method: Method, setup: Setup) -> Compiler:
         weights=weights and weights.absolute(),
         device=device,
         minutes=None,
-        length=None,
+        total_images=None,
     )
     key = hashlib.sha256(
         repr((method, setup, torch.__version__, sys.version, describe(device))).encode()

@@ -64,10 +64,10 @@ def resume_run(
     dataset = restore.data_of(run, config, saved, accept_changes)
     setup = build.make_setup(config, dataset, ranks.world_size)
     plan = build.make_plan(config, setup, fresh=not saved)
-    state, optimizers = TrainState.at_start(config.train), {}
+    state, optimizer_state = TrainState.at_start(config.train), {}
     if saved:
         saved.restore(plan)
-        state, optimizers = saved.state, saved.optimizers
+        state, optimizer_state = saved.state, saved.optimizers
     del saved  # a second copy of every weight
     write_text(run.config, config.to_toml())
     if more:
@@ -78,7 +78,7 @@ def resume_run(
         console.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
         return
     job = build.make_job(run, config, dataset, setup, plan, ranks)
-    _train(job, config, dataset, state, optimizers, started)
+    _train(job, config, dataset, state, optimizer_state, started)
 
 
 def _train(
@@ -86,15 +86,15 @@ def _train(
     config: RunConfig,
     dataset: ImageSet,
     state: TrainState,
-    optimizers: dict[str, Tensor],
+    optimizer_state: dict[str, Tensor],
     started: float,
 ) -> None:
     state.deduct_setup_time(time.monotonic() - started)
     _announce(job, config, dataset, state)
     if job.ranks.world_size > 1:
-        start = Checkpoint.of(job.plan, state, job.data_identity, optimizers)
+        start = Checkpoint.of(job.plan, state, job.data_identity, optimizer_state)
         job.ranks.broadcast(StartMessage(job.run, config, start, extensions.serialize()))
-    loop.train(job, state, optimizers)
+    loop.train(job, state, optimizer_state)
     took = console.duration(state.seconds)
     console.say(f"Done: {state.images:,} images in {took}. See {job.run.report}")
 

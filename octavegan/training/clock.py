@@ -19,7 +19,7 @@ class Clock:
         self.state, self.ranks, self.signals = state, ranks, signals
         self.signal = 0  # that any process has received
         self.zero = 0.0
-        self.set()
+        self.rewind()
 
     def seconds(self) -> float:
         now = time.monotonic() if self.ranks.is_main else -math.inf
@@ -27,10 +27,10 @@ class Clock:
         self.signal = int(received)
         return now - self.zero
 
-    def read(self) -> None:
+    def tick(self) -> None:
         self.state.seconds = self.seconds()
 
-    def set(self) -> None:
+    def rewind(self) -> None:
         """To the position's seconds, as if no time had passed since."""
         self.zero += self.seconds() - self.state.seconds
 

@@ -50,7 +50,7 @@ class Hooks:
         self.report()
 
     def record(self, step: Step, mode: str, score: bool = False) -> None:
-        if not (stats := self.job.ranks.means(step.take_stats())):
+        if not (stats := self.job.ranks.means(step.pop_stats())):
             return
         recovery.require_finite(stats.values())
         if score:

@@ -20,8 +20,8 @@ from octavegan.utils.devices import tuned_for_training
 from octavegan.utils.rng import derive_seed
 
 
-def train(job: Job, state: TrainState, optimizers: dict[str, torch.Tensor]) -> None:
-    """Trains from `state` to the end. `optimizers` is their state, if a stage is under way."""
+def train(job: Job, state: TrainState, optimizer_state: dict[str, torch.Tensor]) -> None:
+    """Trains from `state` to the end. `optimizer_state` is their state, if a stage is under way."""
     with (
         deferred_signals() as signals,
         console.progress_bar("Starting", 1.0) as advance,
@@ -30,7 +30,7 @@ def train(job: Job, state: TrainState, optimizers: dict[str, torch.Tensor]) -> N
         closing(_Trainer(job, state, ProgressBar(state, advance), signals)) as trainer,
     ):
         try:
-            trainer.run(optimizers)
+            trainer.run(optimizer_state)
         except (Interrupted, TrainingError) as stop:
             with suppress(OSError):  # the stop itself is the news
                 ending = "Stopped" if isinstance(stop, Interrupted) else "Failed"
@@ -50,13 +50,13 @@ class _Trainer:
         self.clock = Clock(state, job.ranks, signals)
         self.hooks = Hooks(job, state, self.clock, bar)
 
-    def run(self, optimizers: dict[str, torch.Tensor]) -> None:
+    def run(self, optimizer_state: dict[str, torch.Tensor]) -> None:
         while True:
             try:
-                self._run_stage(optimizers)
+                self._run_stage(optimizer_state)
             except recovery.NotFinite:
-                optimizers, notice = recovery.roll_back(self.job, self.state)
-                self.clock.set()
+                optimizer_state, notice = recovery.roll_back(self.job, self.state)
+                self.clock.rewind()
                 self.hooks.rolled_back(notice)
                 continue
             except (RuntimeError, MemoryError) as error:
@@ -75,37 +75,37 @@ class _Trainer:
         for part in (self.mode, self.loader, self.hooks):
             part.close()
 
-    def _run_stage(self, optimizers: dict[str, torch.Tensor]) -> None:
-        job, state, own = self.job, self.state, self.stages[self.state.stage]
+    def _run_stage(self, optimizer_state: dict[str, torch.Tensor]) -> None:
+        job, state, unscaled = self.job, self.state, self.stages[self.state.stage]
 
         def schedule(progress: float, steps: int) -> dict[str, float]:
-            values = own.schedule(progress, steps)
-            return values | {"lr": values["lr"] * state.lr_factor(own)}
+            values = unscaled.schedule(progress, steps)
+            return values | {"lr": values["lr"] * state.lr_factor(unscaled)}
 
-        stage = replace(own, schedule=schedule)
+        stage = replace(unscaled, schedule=schedule)
         seed = derive_seed(job.seed, "retry", state.retries) if state.retries else job.seed
         with closing(Step(job.plan, stage, self.loader, seed, job.train.micro_batch)) as step:
             if state.steps:
                 for name, tensor in step.optimizer_state().items():
-                    tensor.copy_(optimizers.pop(name))
+                    tensor.copy_(optimizer_state.pop(name))
             # Saved first, so that even a failure to set this stage up loses nothing.
             self.hooks.save(step)
             self.hooks.report()
             if not state.stage_is_over(self.stages):
-                self._warm_up(step)
+                self._compile_stage(step)
                 self._take_steps(step)
 
-    def _warm_up(self, step: Step) -> None:
-        state, mode = self.state, self.mode(step, self._stage_seconds)
+    def _compile_stage(self, step: Step) -> None:
+        state, mode = self.state, self.mode(step, self._estimate_stage_seconds)
         label = f"Stage {state.stage + 1}/{len(self.stages)}, {step.stage.name}"
-        parts = f" ({step.micro_batch} at a time)" if step.accumulation_steps > 1 else ""
-        console.say(f"{label}: batch {step.stage.phases[0].reals}{parts}, {mode}")
+        note = f" ({step.micro_batch} at a time)" if step.accumulation_steps > 1 else ""
+        console.say(f"{label}: batch {step.stage.phases[0].reals}{note}, {mode}")
         if state.steps:  # resumed: the schedule goes on from where it stopped
             state.deduct_setup_time(self.clock.seconds() - state.seconds)
-            self.clock.set()
+            self.clock.rewind()
             self.hooks.restart()
         else:
-            self.clock.read()
+            self.clock.tick()
             state.entered = state.fraction
         self.bar.start_stage(label)
 
@@ -114,14 +114,14 @@ class _Trainer:
         while not over and not self.clock.signal:
             self.mode.poll(step)
             progress, images_before = state.progress(self.stages), state.images
-            due = sum(progress >= reset for reset in step.stage.optimizer_resets)
-            if due > state.resets:
+            resets_due = sum(progress >= reset for reset in step.stage.optimizer_resets)
+            if resets_due > state.resets:
                 step.reset_optimizers()
-                state.resets = due
+                state.resets = resets_due
             state.images = step(progress, state.steps, state.images)
             state.steps += 1
             state.stage_images += state.images - images_before
-            self.clock.read()
+            self.clock.tick()
             self.bar.tick()
             over = state.stage_is_over(self.stages)
             self.hooks.after_step(step, self.mode.name, images_before)
@@ -133,9 +133,10 @@ class _Trainer:
                 self.clock.signal,
             )
 
-    def _stage_seconds(self, step_seconds: float) -> float:
+    def _estimate_stage_seconds(self, step_seconds: float) -> float:
         amount = self.state.stage_amount(self.stages)
-        # Only what is left can repay compiling, but an exact run must choose as it did before.
+        # Only what is left can repay compiling. A CPU's --images run counts the whole stage, so
+        # that resuming picks the same mode, and ends on the same bits.
         if self.state.unit == "seconds" or self.job.setup.device.type != "cpu":
             amount *= 1 - self.state.progress(self.stages)
         if self.state.unit == "seconds":

@@ -23,9 +23,10 @@ Runner = Callable[[], None]
 
 
 class Step:
-    """Every tensor that a phase reads or writes keeps its address, as a CUDA graph requires.
+    """One iteration of a stage. `__call__` fills the inputs; `run_phase` updates the weights.
 
-    Each phase's runner is `run_phase`: eager at first, and `compile/` may swap in a faster equal.
+    `runners` call `run_phase`, eagerly until `compile/` swaps in a faster equivalent. Every tensor
+    that a phase reads or writes keeps its address, as a CUDA graph requires.
     """
 
     def __init__(
@@ -144,7 +145,7 @@ class Step:
         return self.stage.phases[0].reals // (self.ranks.world_size * self.accumulation_steps)
 
     def _run_within_memory(self, phase: Phase) -> None:
-        """Needs no word with the other ranks, since this one's mean gradient stays what it was."""
+        """Other ranks need not know: this one still all-reduces one mean over the same images."""
         while True:
             try:
                 return self.runners[phase]()
@@ -163,12 +164,12 @@ class Step:
         lengths = [phase.reals for phase in self.inputs]
         lengths += [phase.condition_images for phase in self.inputs]
         lengths += [s.shape[0] for phase in self.inputs for s in phase.random.values() if s.shape]
-        most, before = math.gcd(*lengths) // self.ranks.world_size, self.accumulation_steps
-        finer = (count for count in range(before + 1, most + 1) if most % count == 0)
-        self.accumulation_steps = next(finer, before)
+        most_steps, before = math.gcd(*lengths) // self.ranks.world_size, self.accumulation_steps
+        divisors = (count for count in range(before + 1, most_steps + 1) if most_steps % count == 0)
+        self.accumulation_steps = next(divisors, before)
         return self.accumulation_steps > before
 
-    def take_stats(self) -> dict[str, float]:
+    def pop_stats(self) -> dict[str, float]:
         """Each statistic's mean since the last call. This waits for the device."""
         sums: defaultdict[str, float] = defaultdict(float)
         calls: Counter[str] = Counter()
@@ -215,4 +216,4 @@ class Step:
             self.all_reduce, self._updates_done = self.ranks.all_reduce_sum, 0
             for tensor, before in zip(tensors, saved, strict=True):
                 tensor.copy_(before)
-            self.take_stats()  # and with them those of the few steps before
+            self.pop_stats()  # discards the dry run's, with any that were not yet logged

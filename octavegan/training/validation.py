@@ -79,7 +79,7 @@ class Validator:
             "variety": found.variety(self.reals[1], len(self._distinct)),
         }
         if stage.metric:
-            values[stage.metric.name] = stage.metric.measure(count)
+            values[stage.metric.name] = stage.metric.compute(count)
         # A refiner that has hardly trained adds nothing, and a likelihood rewards that.
         late = self.state.progress(self.stages) >= 0.5
         competes = late if stage.metric else stage is self.stages[-1]

@@ -53,7 +53,7 @@ class Grey(LAPGANSampler):
 
     def __init__(self):
         generator, sizes = Generator(), [Size(8, 8), Size(16, 16)]
-        generator.noise = 1
+        generator.noise_dim = 1
         super().__init__([generator] * 2, sizes, TRAINING, ImageSpec(size=16, channels=3))
         self.zero = torch.nn.Parameter(torch.zeros(3, 1, 1))
 

@@ -51,7 +51,7 @@ def exact_step(case, **options):
 
 def outcome(step):
     take_steps(step, 3)
-    return state_of(step), step.take_stats()
+    return state_of(step), step.pop_stats()
 
 
 @pytest.mark.parametrize("case", CASES)

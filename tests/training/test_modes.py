@@ -53,7 +53,7 @@ def outcome(name, mode, device="cpu"):
     step = step_of(PLANS[name](), device=device)
     chosen = ExecutionMode(mode, torch.device(device))(step, lambda one_step: 0)
     take_steps(step, 4)
-    return chosen, state_of(step), step.take_stats()
+    return chosen, state_of(step), step.pop_stats()
 
 
 @pytest.fixture

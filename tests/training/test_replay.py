@@ -67,7 +67,7 @@ def test_a_replayed_step_equals_eager(name, seconds, label):
     assert ExecutionMode("auto", torch.device("cuda"))(step, lambda one_step: seconds) == label
     take_steps(step, 4)
     _, *eager = outcome(name, "eager")
-    torch.testing.assert_close([state_of(step), step.take_stats()], eager, rtol=1e-5, atol=1e-6)
+    torch.testing.assert_close([state_of(step), step.pop_stats()], eager, rtol=1e-5, atol=1e-6)
 
 
 class Partner(ProcessGroup):

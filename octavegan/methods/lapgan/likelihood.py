@@ -28,7 +28,7 @@ def level_window(model: LAPGANSampler, level: int, images: Tensor, count: int, s
         batch = BASE_BATCH if coarse is None else model.batch_size()
         for done in range(0, count, batch):
             some = min(batch, count - done)
-            noise = random.standard_normal((some, model.noises[level]), np.float32)
+            noise = random.standard_normal((some, model.noise_sizes[level]), np.float32)
             labels = random.integers(max(len(model.classes), 1), size=some)
             given = None if coarse is None else coarse.expand(some, -1, -1, -1)
             inputs = (torch.from_numpy(array).to(model.device) for array in (noise, labels))

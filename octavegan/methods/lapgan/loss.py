@@ -12,7 +12,7 @@ from torch import Tensor
 from octavegan.config import Size
 from octavegan.core.plan import Inputs, RandomSpec
 from octavegan.losses.gan_loss import GANLoss
-from octavegan.methods.lapgan.networks import Discriminator, Generator, Standardiser
+from octavegan.methods.lapgan.networks import Discriminator, Generator, Standardizer
 from octavegan.pyramids import Pyramid
 
 
@@ -20,7 +20,7 @@ from octavegan.pyramids import Pyramid
 class LAPGANLoss(GANLoss):
     G: Generator
     D: Discriminator
-    standardiser: Standardiser
+    standardiser: Standardizer
     pyramid: Pyramid
     sizes: Sequence[Size]  # from the base up to the size that the reals arrive in
     level: int
@@ -39,10 +39,10 @@ class LAPGANLoss(GANLoss):
     def run_D(self, images: Tensor, inputs: Inputs, splits: int) -> tuple[Tensor, Tensor]:
         return self.D(images.to(self.setup.dtype), inputs.labels, inputs.random)
 
-    def g_random(self, count: int) -> dict[str, RandomSpec]:
-        return _uniforms(count, {"noise": (self.G.noise,), **self.G.dropout_shapes})
+    def g_random_specs(self, count: int) -> dict[str, RandomSpec]:
+        return _uniforms(count, {"noise": (self.G.noise_dim,), **self.G.dropout_shapes})
 
-    def d_random(self, count: int) -> dict[str, RandomSpec]:
+    def d_random_specs(self, count: int) -> dict[str, RandomSpec]:
         return _uniforms(count, self.D.dropout_shapes)
 
     def _reals_at(self, level: int, inputs: Inputs) -> Tensor:

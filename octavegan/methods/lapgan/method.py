@@ -107,7 +107,7 @@ class LAPGAN(Method):
         return LAPGANSampler(generators, self.sizes(spec.size), PYRAMIDS[self.pyramid], spec)
 
     def plan(self, setup: Setup) -> Plan:
-        spec, batch = setup.image_spec, setup.batch_or(self.batch)
+        spec, batch = setup.image_spec, setup.global_batch(self.batch)
         sizes, pairs = self.sizes(spec.size), self._nets(spec)
         sampler = LAPGANSampler(
             [ema_copy(G) for G, _ in pairs], sizes, PYRAMIDS[self.pyramid], spec
@@ -157,7 +157,7 @@ class LAPGAN(Method):
 
         def run_G_ema(index: int, rows: np.ndarray) -> None:
             with seeded("settle", index):
-                specs = loss.g_random(len(rows)).items()
+                specs = loss.g_random_specs(len(rows)).items()
                 random = {name: torch.rand(spec.shape).to(sampler.device) for name, spec in specs}
             arrays = setup.images[rows], setup.labels[rows]
             pixels, labels = (torch.from_numpy(array).to(sampler.device) for array in arrays)

@@ -1,7 +1,8 @@
 """The networks of LAPGAN (Denton et al., 2015). They work on standardised images.
 
-Each net lists the U(−1, 1) `noise` that it needs for one image, and the `dropout_shapes` of its
-U(0, 1) masks. G's and D's have different names. Dropout is off when none are given.
+The base level's G is `DenseGenerator`. Each further level's is a `Refiner`, which adds a residual.
+A G takes `noise_dim` U(−1, 1) values an image. A net's `dropout_shapes` name the U(0, 1) `uniforms`
+that its dropout takes; without them, dropout is off.
 """
 
 import math
@@ -17,25 +18,25 @@ from octavegan.utils.ops import at_least_fp32, one_hot, with_label
 
 BASE_WIDTHS = (1200, 600)  # G's, D's
 
-Masks = Mapping[str, Tensor]
+Uniforms = Mapping[str, Tensor]
 ScaleWidth = Callable[[int], int]  # from a published number of channels to the one in use
 
 
 class Generator(nn.Module):
-    """`forward(noise, upsampled, labels, masks, dtype)` gives images [N, C, H, W]."""
+    """`forward(noise, upsampled, labels, uniforms, dtype)` gives images [N, C, H, W]."""
 
-    noise: int
+    noise_dim: int
     dropout_shapes: dict[str, tuple[int, ...]]
 
 
 class Discriminator(nn.Module):
-    """`forward(images, labels, masks)` gives the logit [N, 1] and the features that it reads."""
+    """`forward(images, labels, uniforms)` gives the logit [N, 1] and the features that it reads."""
 
     dropout_shapes: dict[str, tuple[int, ...]]
     score: Linear
 
 
-class Standardiser(nn.Module):
+class Standardizer(nn.Module):
     """Between images in [−1, 1] and images whose channels have mean 0 and variance 1."""
 
     mean: Tensor
@@ -59,7 +60,7 @@ class Standardiser(nn.Module):
 
 
 def _dense_layers(widths: list[int], std: float | None, base_width: int) -> list[Linear]:
-    """Narrower than the published base, they keep its gain, or they would pass almost no signal."""
+    """Narrower than the published base, they start larger, or they would pass almost no signal."""
     layers = [Linear(*pair) for pair in pairwise(widths)]
     if std:
         for layer in layers:
@@ -69,16 +70,16 @@ def _dense_layers(widths: list[int], std: float | None, base_width: int) -> list
 
 
 class DenseGenerator(Generator):
-    def __init__(self, latent: int, width: int, size: Size, channels: int, classes: int) -> None:
+    def __init__(self, z_dim: int, width: int, size: Size, channels: int, classes: int) -> None:
         super().__init__()
-        self.noise, self.dropout_shapes, self.classes = latent, {}, classes
+        self.noise_dim, self.dropout_shapes, self.classes = z_dim, {}, classes
         self.shape = (channels, size.height, size.width)
-        widths = [latent + classes, width, width, math.prod(self.shape)]
+        widths = [z_dim + classes, width, width, math.prod(self.shape)]
         std = None if classes else 0.05
         self.first, self.second, self.out = _dense_layers(widths, std, BASE_WIDTHS[0])
 
     def forward(
-        self, noise: Tensor, upsampled: None, labels: Tensor, masks: Masks, dtype: torch.dtype
+        self, noise: Tensor, upsampled: None, labels: Tensor, uniforms: Uniforms, dtype: torch.dtype
     ) -> Tensor:
         x = self.first(with_label(noise, labels, self.classes).to(dtype)).relu_()
         return at_least_fp32(self.out(self.second(x).relu_())).unflatten(1, self.shape)
@@ -92,10 +93,10 @@ class DenseDiscriminator(Discriminator):
         std = None if classes else 0.005
         self.first, self.second, self.score = _dense_layers(widths, std, BASE_WIDTHS[1])
 
-    def forward(self, images: Tensor, labels: Tensor, masks: Masks) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, labels: Tensor, uniforms: Uniforms) -> tuple[Tensor, Tensor]:
         x = with_label(images.flatten(1), labels, self.classes)
-        x = dropout(self.first(x).relu_(), masks.get("hidden"))
-        features = at_least_fp32(dropout(self.second(x).relu_(), masks.get("features")))
+        x = dropout(self.first(x).relu_(), uniforms.get("hidden"))
+        features = at_least_fp32(dropout(self.second(x).relu_(), uniforms.get("features")))
         return self.score(features), features
 
 
@@ -119,17 +120,22 @@ class Refiner(Generator):
 
     def __init__(self, size: Size, channels: int, classes: int) -> None:
         super().__init__()
-        self.noise, self.dropout_shapes = math.prod(size), {}
+        self.noise_dim, self.dropout_shapes = math.prod(size), {}
         self.plane = ClassPlane(size, classes)
-        self.inputs = channels + 1 + self.plane.channels
+        self.in_ch = channels + 1 + self.plane.channels
 
     def forward(
-        self, noise: Tensor, upsampled: Tensor, labels: Tensor, masks: Masks, dtype: torch.dtype
+        self,
+        noise: Tensor,
+        upsampled: Tensor,
+        labels: Tensor,
+        uniforms: Uniforms,
+        dtype: torch.dtype,
     ) -> Tensor:
         x = torch.cat([upsampled, noise.unflatten(1, (1, *upsampled.shape[2:]))], 1)
-        return upsampled + self.residual(self.plane(x.to(dtype), labels), masks)
+        return upsampled + self.residual(self.plane(x.to(dtype), labels), uniforms)
 
-    def residual(self, x: Tensor, masks: Masks) -> Tensor:
+    def residual(self, x: Tensor, uniforms: Uniforms) -> Tensor:
         raise NotImplementedError
 
 
@@ -138,17 +144,17 @@ class SmallRefiner(Refiner):
 
     def __init__(self, width: ScaleWidth, size: Size, channels: int, classes: int) -> None:
         super().__init__(size, channels, classes)
-        self.first = Conv2d(self.inputs, width(64), 7)
+        self.first = Conv2d(self.in_ch, width(64), 7)
         self.second = Conv2d(width(64), width(64), 7)
         self.out = Conv2d(width(64), channels, 5)
 
-    def residual(self, x: Tensor, masks: Masks) -> Tensor:
+    def residual(self, x: Tensor, uniforms: Uniforms) -> Tensor:
         return self.out(self.second(self.first(x).relu_()).relu_())
 
 
-def _normed_conv(inputs: int, outputs: int, side: int, groups: int = 1) -> nn.Sequential:
-    conv = Conv2d(inputs, outputs, side, groups=groups)
-    return nn.Sequential(conv, nn.ReLU(inplace=True), BatchNorm2d(outputs, affine=False))
+def _normed_conv(in_ch: int, out_ch: int, kernel: int, groups: int = 1) -> nn.Sequential:
+    conv = Conv2d(in_ch, out_ch, kernel, groups=groups)
+    return nn.Sequential(conv, nn.ReLU(inplace=True), BatchNorm2d(out_ch, affine=False))
 
 
 class LargeRefiner(Refiner):
@@ -156,18 +162,18 @@ class LargeRefiner(Refiner):
 
     def __init__(self, width: ScaleWidth, size: Size, channels: int, classes: int) -> None:
         super().__init__(size, channels, classes)
-        self.first = _normed_conv(self.inputs, width(64), 7)
+        self.first = _normed_conv(self.in_ch, width(64), 7)
         self.second = _normed_conv(width(64), width(368), 7, groups=4)
         self.third = _normed_conv(width(368), width(128), 7, groups=4)
         self.fourth = _normed_conv(width(128) // 2, width(224), 5, groups=2)
         self.out, self.norm = Conv2d(width(224), channels, 7), BatchNorm2d(channels)
         self.dropout_shapes = {"second": (width(368), 1, 1), "fourth": (width(224), 1, 1)}
 
-    def residual(self, x: Tensor, masks: Masks) -> Tensor:
-        x = self.third(dropout(self.second(self.first(x)), masks.get("second")))
-        squares = at_least_fp32(x).square()
+    def residual(self, x: Tensor, uniforms: Uniforms) -> Tensor:
+        x = self.third(dropout(self.second(self.first(x)), uniforms.get("second")))
+        squares = at_least_fp32(x).square()  # L2 pooling over pairs of channels
         x = (squares[:, ::2] + squares[:, 1::2] + 1e-8).sqrt().to(x.dtype)
-        return self.norm(at_least_fp32(self.out(dropout(self.fourth(x), masks.get("fourth")))))
+        return self.norm(at_least_fp32(self.out(dropout(self.fourth(x), uniforms.get("fourth")))))
 
 
 class ConvDiscriminator(Discriminator):
@@ -176,7 +182,7 @@ class ConvDiscriminator(Discriminator):
     def __init__(
         self,
         layers: list[tuple[int, int, int, int]],  # channels, kernel side, stride, groups
-        drops: bool,
+        use_dropout: bool,
         size: Size,
         channels: int,
         classes: int,
@@ -184,20 +190,22 @@ class ConvDiscriminator(Discriminator):
         super().__init__()
         self.plane, self.convs = ClassPlane(size, classes), nn.ModuleList()
         # Only the last layer has a stride, so this is the field that one output sees.
-        padded = min(size) < 1 + sum(side - 1 for _, side, _, _ in layers)
-        inputs, sides = channels + self.plane.channels, list(size)
-        for outputs, side, stride, groups in layers:
-            conv = Conv2d(inputs, outputs, side, stride=stride, groups=groups, padded=padded)
+        padded = min(size) < 1 + sum(kernel - 1 for _, kernel, _, _ in layers)
+        in_ch, sides = channels + self.plane.channels, list(size)
+        for out_ch, kernel, stride, groups in layers:
+            conv = Conv2d(in_ch, out_ch, kernel, stride=stride, groups=groups, padded=padded)
             self.convs.append(conv)
-            inputs, sides = outputs, [(s - (1 if padded else side)) // stride + 1 for s in sides]
-        self.score = Linear(inputs * math.prod(sides), 1)
-        self.dropout_shapes = {"features": (self.score.in_features,)} if drops else {}
+            in_ch, sides = out_ch, [(s - (1 if padded else kernel)) // stride + 1 for s in sides]
+        self.score = Linear(in_ch * math.prod(sides), 1)
+        self.dropout_shapes = {"features": (self.score.in_features,)} if use_dropout else {}
 
-    def forward(self, images: Tensor, labels: Tensor, masks: Masks) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, labels: Tensor, uniforms: Uniforms) -> tuple[Tensor, Tensor]:
         x = self.plane(images, labels)
         for conv in self.convs:
             x = conv(x).relu_()
-        features = at_least_fp32(dropout(x.permute(0, 2, 3, 1).flatten(1), masks.get("features")))
+        features = at_least_fp32(
+            dropout(x.permute(0, 2, 3, 1).flatten(1), uniforms.get("features"))
+        )
         return self.score(features), features
 
 

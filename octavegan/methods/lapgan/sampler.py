@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from octavegan.config import Size
 from octavegan.core.sampler import ImageSpec, Level, Sampler
-from octavegan.methods.lapgan.networks import Generator, Standardiser
+from octavegan.methods.lapgan.networks import Generator, Standardizer
 from octavegan.pyramids import Pyramid
 
 
@@ -18,11 +18,11 @@ class LAPGANSampler(Sampler):
     def __init__(
         self, generators: Sequence[Generator], sizes: list[Size], pyramid: Pyramid, spec: ImageSpec
     ) -> None:
-        self.noises = [generator.noise for generator in generators]
-        super().__init__(spec, sum(self.noises))
-        self.sizes, self.pyramid, self.latent_size = sizes, pyramid, self.noises[0]
+        self.noise_sizes = [generator.noise_dim for generator in generators]
+        super().__init__(spec, sum(self.noise_sizes))
+        self.sizes, self.pyramid, self.latent_size = sizes, pyramid, self.noise_sizes[0]
         self.generators = nn.ModuleList(generators).requires_grad_(False)
-        self.standardiser = Standardiser(spec.channels)
+        self.standardiser = Standardizer(spec.channels)
         self.trained = 1  # levels
 
     def get_extra_state(self) -> Tensor:
@@ -35,7 +35,7 @@ class LAPGANSampler(Sampler):
         """`start` gives the images of one level, to go on from there."""
         levels = [] if start is None else [Level(start)]
         first = 0 if start is None else self.sizes.index(Size(*start.shape[:1:-1])) + 1
-        for level, own in list(enumerate(noise.split(self.noises, 1)))[first:]:
+        for level, own in list(enumerate(noise.split(self.noise_sizes, 1)))[first:]:
             levels.append(
                 self.draw_level(level, levels[-1].images if levels else None, own, labels)
             )

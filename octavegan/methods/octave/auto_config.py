@@ -67,8 +67,8 @@ def with_base(setup: Setup) -> dict[str, object]:
     speed = 4 if setup.device.type == "cuda" else speed
     speed /= max(math.prod(setup.image_spec.size) / SLOW_PIXELS, 1)
     affordable = speed * FITTED_PER_MINUTE * (setup.minutes or minutes(setup))
-    if setup.length:
-        affordable = setup.length / IMAGES_PER_FITTED
+    if setup.total_images:
+        affordable = setup.total_images / IMAGES_PER_FITTED
     fitted = min(max(round(affordable), MIN_FITTED), MAX_FITTED)
     distinct = mixture_fit.count_distinct(setup.images)
     count = min(fitted, distinct)

@@ -1,9 +1,9 @@
-"""The octave loss: RpGAN before a projected discriminator, with moment matching and paired fakes.
+"""The octave loss: RpGAN against a projected discriminator, plus two terms on its features.
 
     D: RpGAN on each head's logits (+ on the pixel discriminator's, + lazy R1 on that)
     G: RpGAN + moment_weight · moment matching + pair_weight · distance from its paired real
 
-One pass of the generator, and one of the feature network, serve both updates.
+Any pretext tasks add to both. G's pass and the feature network's serve both updates.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -85,14 +85,15 @@ class OctaveLoss(Loss):
         loss, stats = self.pretext.loss(task_features, inputs, "g")
         tokens = list(map(standardize, reals.tokens, fakes.tokens))
         if self.moment_matching:
-            share = len(labels) * self.setup.world_size / self.batch
-            stats["moment_gap"] = self.moment_matching(tokens, share)
+            stats["moment_gap"] = self.moment_matching(tokens, self.batch_fraction(len(labels)))
             loss = loss + self.moment_weight * stats["moment_gap"]
         if self.pairing:
             deep, uniforms = FeatureNetwork.deep(tokens), inputs.random["pairs"]
             stats["pair_gap"] = self.pairing.loss(reals.images, fakes.images, deep, uniforms)
             loss = loss + self.pairing.weight * stats["pair_gap"]
-        return Update({"g": loss + _sum_of_means(self.fool, pixel_logits, head_logits)}, stats)
+        return Update(
+            {"g": loss + _sum_of_means(self.g_adversarial_loss, pixel_logits, head_logits)}, stats
+        )
 
     def run_G(self, reals: DInputs, inputs: Inputs) -> DInputs:
         noise, labels = inputs.random["noise"], inputs.labels
@@ -123,8 +124,8 @@ class OctaveLoss(Loss):
     def phases(self) -> list[Phase]:
         per_image = RandomSpec("uniform", (self.batch,))
         random = {"mirror": per_image, "noise": RandomSpec("normal", (self.batch, self.noise_size))}
-        random |= self.augment_random(self.batch, "reals") | self.pretext.random()
-        random |= {"pairs": per_image} if self.pairing else self.augment_random(self.batch, "fakes")
+        random |= self.augment_specs(self.batch, "reals") | self.pretext.random()
+        random |= {"pairs": per_image} if self.pairing else self.augment_specs(self.batch, "fakes")
         low_memory = partial(self.run, reuse_fakes=False)
         main = Phase(run=self.run, low_memory_run=low_memory, reals=self.batch, random=random)
         return [main, *self.r1_phases()] if self.D else [main]

@@ -71,7 +71,7 @@ class Octave(Method):
     generator: str | None = None  # a registered one, instead
     latent: Width = 64
     # A generator layer at r px has min(2·base_width/r, max_width) channels, and D's half.
-    base_width: PositiveInt | None = None
+    base_width: PositiveInt | None = None  # StyleGAN's channel_base
     max_width: Width | None = None
     base: bool | None = False  # whether it adds its octaves to a sample of a fitted mixture
     base_images: PositiveInt | None = None  # that the mixture is fitted to, at most
@@ -98,7 +98,7 @@ class Octave(Method):
     def auto_settings(self, setup: Setup) -> dict[str, object]:
         size, chosen = setup.image_spec.size, auto_config.defaults(setup)
         # Quick steps would wipe out what a model knows, and unsettle a lone pixel discriminator.
-        if setup.grown or not self.frozen:
+        if setup.pretrained_levels or not self.frozen:
             chosen |= auto_config.LOW_LR
         if self.generator:
             chosen |= auto_config.PLUGIN_GENERATOR
@@ -108,7 +108,9 @@ class Octave(Method):
             # The feature network sees neither transparency nor pixels finer than its own.
             side = self.frozen_side or cast(int, chosen["frozen_side"])
             unseen = setup.image_spec.channels == 4 or math.prod(size) > side**2
-            chosen["pixel_critic"] = unseen or not self.frozen or bool(self.tasks.chosen())
+            chosen["pixel_critic"] = (
+                unseen or not self.frozen or bool(self.tasks.chosen() or self.gamma)
+            )
         own = self.with_overrides({k: v for k, v in chosen.items() if getattr(self, k) is None})
         tokens = (required(own.frozen_side) // dinov2.PATCH) ** 2 if own.frozen else 0
         chosen["batch"] = auto_config.batch(
@@ -176,7 +178,7 @@ class Octave(Method):
         G_ema, pairing = ema_copy(G), None
         if isinstance(G, Generator) and G.mixture:
             G_ema.mixture = G.mixture  # it is never trained, so one copy serves both
-            pairing = Pairing(G.mixture, G.base_noise, required(self.pair_weight))
+            pairing = Pairing(G.mixture, G.base_slice, required(self.pair_weight))
         sampler = self._sampler(G_ema, setup.image_spec)
         loss = self._loss(setup, G, sampler.noise_size, pairing)
         D = nn.ModuleDict(
@@ -222,7 +224,7 @@ class Octave(Method):
         return OctaveLoss(
             settings=self,
             pretext=self.tasks.loss_at(size, task_heads),
-            batch=setup.batch_or(required(self.batch)),
+            batch=setup.global_batch(required(self.batch)),
             setup=setup,
             G=G,
             noise_size=noise,

@@ -25,15 +25,15 @@ class MomentMatchingLoss(nn.Module):
         self.register_buffer("mean_gap", torch.zeros(taps, channels))
         self.register_buffer("product_gap", torch.zeros(taps, channels * channels))
 
-    def forward(self, tokens: Sequence[tuple[Tensor, Tensor]], share: float) -> Tensor:
+    def forward(self, tokens: Sequence[tuple[Tensor, Tensor]], fraction: float) -> Tensor:
         """A loss whose gradient is that of the running gaps' root mean squares.
 
         `tokens` are the reals' and the fakes' of each tap, from `standardize`. They are that
-        `share` of a step's batch, and so move the running gaps by as much.
+        `fraction` of the batch.
         """
         means = torch.stack([at_least_fp32(fake).mean((0, 1)) for _, fake in tokens])
         products = torch.stack([_product_gap(real, fake) for real, fake in tokens])
-        decay = EMA_DECAY**share
+        decay = EMA_DECAY**fraction
         of_means = _project_on_running_gap(self.mean_gap, means, decay)
         return of_means + COVARIANCE_WEIGHT * _project_on_running_gap(
             self.product_gap, products, decay

@@ -1,6 +1,7 @@
 """The octave generator, after StyleGAN2's skip generator, and the discriminator on pixels.
 
-G draws a blurred base image from a fitted mixture (mixture.py), and adds a residual per doubling.
+G adds a residual per doubling to its base: a blurred sample of a fitted mixture (mixture.py), or
+nothing if it has none. The weights' names are fixed by stored models.
 Each size is half of the next, rounded up, so any size can be drawn.
 """
 
@@ -37,11 +38,11 @@ LATENT_GAIN, START_GAIN = 0.5, 0.3
 class ModulatedConv2d(nn.Module):
     """Modulation, convolution, demodulation, noise and leaky ReLU (Karras et al., 2020)."""
 
-    def __init__(self, inputs: int, outputs: int, up: bool) -> None:
+    def __init__(self, in_ch: int, out_ch: int, up: bool) -> None:
         super().__init__()
-        self.style = EqualLinear(W_DIM, inputs, gain=1)
-        self.conv = (EqualUpConv2d if up else EqualConv2d)(inputs, outputs, gain=1, bias=False)
-        self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
+        self.style = EqualLinear(W_DIM, in_ch, gain=1)  # the affine layer
+        self.conv = (EqualUpConv2d if up else EqualConv2d)(in_ch, out_ch, gain=1, bias=False)
+        self.bias = nn.Parameter(torch.zeros(out_ch, 1, 1))
         self.noise_strength = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor, w: Tensor, noise: Tensor) -> Tensor:
@@ -59,10 +60,10 @@ class ModulatedConv2d(nn.Module):
 
 
 class ToRGB(nn.Module):
-    def __init__(self, inputs: int, channels: int) -> None:
+    def __init__(self, in_ch: int, channels: int) -> None:
         super().__init__()
-        self.style = EqualLinear(W_DIM, inputs, gain=1)
-        self.conv = EqualConv2d(inputs, channels, 1, gain=1)
+        self.style = EqualLinear(W_DIM, in_ch, gain=1)
+        self.conv = EqualConv2d(in_ch, channels, 1, gain=1)
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
         return RESIDUAL_SCALE * at_least_fp32(self.conv(x * _per_channel(self.style(w) + 1, x)))
@@ -78,9 +79,9 @@ def _crop_like(x: Tensor, like: Tensor) -> Tensor:
 
 
 class SynthesisBlock(nn.Module):
-    def __init__(self, inputs: int, width: int, channels: int) -> None:
+    def __init__(self, in_ch: int, width: int, channels: int) -> None:
         super().__init__()
-        self.up = ModulatedConv2d(inputs, width, up=True)
+        self.up = ModulatedConv2d(in_ch, width, up=True)
         self.conv = ModulatedConv2d(width, width, up=False)
         self.picture = ToRGB(width, channels)
 
@@ -111,17 +112,18 @@ class Generator(nn.Module):
     """Its `noise` [N, sum(noises)] is z, any base's noise, and a map for each ModulatedConv2d."""
 
     def __init__(
-        self, latent: int, widths: Sequence[int], spec: ImageSpec, mixture: Mixture | None
+        self, z_dim: int, widths: Sequence[int], spec: ImageSpec, mixture: Mixture | None
     ) -> None:
         super().__init__()
         sizes, channels = halvings(spec.size, 4), spec.channels
-        self.latent, self.shape = latent, (sizes[0].height, sizes[0].width, widths[0])
-        self.map_sizes = [sizes[0], *(size for size in sizes[1:] for _ in range(2))]
-        self.base_noise = slice(latent, latent + (mixture.noise_size if mixture else 0))
-        self.noises = [self.base_noise.stop, *map(math.prod, self.map_sizes)]
-        self.classes = ClassEmbedding(len(spec.classes), latent) if spec.classes else None
-        self.mapping = nn.ModuleList([EqualLinear(latent, W_DIM), EqualLinear(W_DIM, W_DIM)])
-        self.start = EqualLinear(latent, math.prod(self.shape), gain=START_GAIN if mixture else 1)
+        self.z_dim, self.shape = z_dim, (sizes[0].height, sizes[0].width, widths[0])
+        self.noise_map_sizes = [sizes[0], *(size for size in sizes[1:] for _ in range(2))]
+        self.base_slice = slice(z_dim, z_dim + (mixture.noise_size if mixture else 0))
+        self.noise_sizes = [self.base_slice.stop, *map(math.prod, self.noise_map_sizes)]
+        self.classes = ClassEmbedding(len(spec.classes), z_dim) if spec.classes else None
+        self.mapping = nn.ModuleList([EqualLinear(z_dim, W_DIM), EqualLinear(W_DIM, W_DIM)])
+        # In place of StyleGAN's constant input. Then come the first size's convolution and ToRGB.
+        self.start = EqualLinear(z_dim, math.prod(self.shape), gain=START_GAIN if mixture else 1)
         self.first = ModulatedConv2d(widths[0], widths[0], up=False)
         self.picture = ToRGB(widths[0], channels)
         self.octaves = nn.ModuleList(SynthesisBlock(*pair, channels) for pair in pairwise(widths))
@@ -131,7 +133,7 @@ class Generator(nn.Module):
             tokens, pooled = mixture.projection is not None, [channels * math.prod(STYLE_THUMBNAIL)]
             if tokens:
                 pooled.append(TOKEN_CHANNELS * math.prod(QUADRANTS))
-            self.base_styles.extend(EqualLinear(length, latent, gain=1) for length in pooled)
+            self.base_styles.extend(EqualLinear(length, z_dim, gain=1) for length in pooled)
             for level, size in enumerate(self.base_sizes):
                 coarse = level < COARSE_LEVELS
                 self.base_inputs.append(BaseInput(channels, widths[level], size, coarse, tokens))
@@ -146,12 +148,12 @@ class Generator(nn.Module):
     def base(self, noise: Tensor, labels: Tensor) -> Base | None:
         if not self.mixture:
             return None
-        picture, tokens = self.mixture(noise[:, self.base_noise], labels)
+        picture, tokens = self.mixture(noise[:, self.base_slice], labels)
         return Base(channels_last(picture), None if tokens is None else channels_last(tokens))
 
     def map_latents(self, noise: Tensor, labels: Tensor, base: Base | None = None) -> Tensor:
-        """z and w, joined: all that decides a picture but its base and its noise maps."""
-        z = noise[:, : self.latent]
+        """The mapping network. It gives z and w, joined; `base_styles` bring the base into z."""
+        z = noise[:, : self.z_dim]
         if base:
             parts = zip(self.base_styles, base.pooled(STYLE_THUMBNAIL), strict=True)
             summed = torch.stack([layer(part) for layer, part in parts]).sum(0)
@@ -159,7 +161,7 @@ class Generator(nn.Module):
         else:
             z = pixel_norm(z)
         if self.classes:
-            z = (z + self.classes(labels)) / HE_GAIN
+            z = (z + self.classes(labels)) / math.sqrt(2)
         w = z
         for layer in self.mapping:
             w = leaky_relu(layer(w))
@@ -177,11 +179,11 @@ class Generator(nn.Module):
 
         For style mixing, the `zw` and `noise` in `fine` take over for the larger half of the sizes.
         """
-        (z, w), cutoff = zw.split([self.latent, W_DIM], 1), len(self.octaves) // 2
+        (z, w), cutoff = zw.split([self.z_dim, W_DIM], 1), len(self.octaves) // 2
         if fine:
-            split = sum(self.noises[: 2 + 2 * cutoff])
+            split = sum(self.noise_sizes[: 2 + 2 * cutoff])
             noise = torch.cat([noise[:, :split], fine[1][:, split:]], 1)
-        flat = zip(noise.split(self.noises, 1)[1:], self.map_sizes, strict=True)
+        flat = zip(noise.split(self.noise_sizes, 1)[1:], self.noise_map_sizes, strict=True)
         noise_maps = (values.unflatten(1, (1, size.height, size.width)) for values, size in flat)
         pyramid = TRAINING.gaussian(base.picture, self.base_sizes) if base else []
 
@@ -193,7 +195,7 @@ class Generator(nn.Module):
         for level, block in enumerate(self.octaves, 1):
             assert isinstance(block, SynthesisBlock)
             if fine and level > cutoff:
-                w = fine[0][:, self.latent :]
+                w = fine[0][:, self.z_dim :]
             x = block.up(x, w, next(noise_maps))
             image = upsampled = _upsample(levels[-1].images, x)
             if base and level < len(pyramid):
@@ -206,12 +208,12 @@ class Generator(nn.Module):
 
 
 class DiscriminatorBlock(nn.Module):
-    def __init__(self, width: int, outputs: int) -> None:
+    def __init__(self, width: int, out_ch: int) -> None:
         super().__init__()
         self.first = EqualConv2d(width, width)
         # The √2 that the two paths' sum is divided by is taken out of their gains.
-        self.second = EqualDownConv2d(width, outputs, gain=1)
-        self.shortcut = EqualConv2d(width, outputs, 1, gain=1 / HE_GAIN, bias=False)
+        self.second = EqualDownConv2d(width, out_ch, gain=1)
+        self.shortcut = EqualConv2d(width, out_ch, 1, gain=1 / math.sqrt(2), bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:
@@ -225,15 +227,15 @@ class Discriminator(nn.Module):
     def __init__(self, widths: Sequence[int], spec: ImageSpec) -> None:
         super().__init__()
         start, channels, classes = halvings(spec.size, 4)[0], spec.channels, len(spec.classes)
-        self.read = EqualConv2d(channels, widths[-1], 1)
+        self.read = EqualConv2d(channels, widths[-1], 1)  # fromRGB
         # From the smallest up, so that a block keeps its name in a larger D.
         self.blocks = nn.ModuleList(
-            DiscriminatorBlock(wide, narrow) for narrow, wide in pairwise(widths)
+            DiscriminatorBlock(in_ch, out_ch) for out_ch, in_ch in pairwise(widths)
         )
         self.conv = EqualConv2d(widths[0], widths[0])
-        self.spread_weight = nn.Parameter(torch.zeros(widths[0], 1, 1))
+        self.spread_weight = nn.Parameter(torch.zeros(widths[0], 1, 1))  # of the minibatch stddev
         self.dense = EqualLinear(widths[0] * math.prod(start), self.FEATURES)
-        self.score = EqualLinear(self.FEATURES, 1, gain=1, bias=False)  # only differences count
+        self.score = EqualLinear(self.FEATURES, 1, gain=1, bias=False)  # RpGAN cancels a bias
         self.classes = ClassEmbedding(classes, self.FEATURES) if classes else None
 
     def forward(

@@ -84,10 +84,8 @@ class FeatureNetwork(nn.Module):
         return F.linear(patches.flatten(3).flatten(1, 2), weight, conv.bias)
 
 
-def _sn_conv(inputs: int, outputs: int, side: int) -> Conv2d:
-    conv = Conv2d(
-        inputs, outputs, side, bias=False
-    )  # batch norm or the paired loss would cancel one
+def _sn_conv(in_ch: int, out_ch: int, side: int) -> Conv2d:
+    conv = Conv2d(in_ch, out_ch, side, bias=False)  # batch norm or the paired loss would cancel one
     nn.init.normal_(conv.weight, std=HEAD_STD)
     spectral_norm(conv)
     return conv

@@ -15,8 +15,8 @@ class OctaveSampler(Sampler):
     """Its noise is z, then any base's, then one map for each modulated convolution."""
 
     def __init__(self, generator: Generator, spec: ImageSpec) -> None:
-        super().__init__(spec, sum(generator.noises))
-        self.generator, self.latent_size = generator.requires_grad_(False), generator.noises[0]
+        super().__init__(spec, sum(generator.noise_sizes))
+        self.generator, self.latent_size = generator.requires_grad_(False), generator.noise_sizes[0]
 
     def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
         return self.generator(noise, labels, self.compute_dtype(noise))
@@ -41,7 +41,7 @@ class OctaveSampler(Sampler):
         if not (mixture := self.generator.mixture):
             return super().interpolate_latents(start, end, share, labels)
         start, end, share, labels = (t.to(self.device) for t in (start, end, share, labels))
-        latent, gaussian = self.generator.latent, self.generator.latent + mixture.rank
+        latent, gaussian = self.generator.z_dim, self.generator.z_dim + mixture.rank
         moving = nlerp(start[:, :gaussian], end[:, :gaussian], share)
         ends = [mixture.weights(noise[:, latent:], labels[:1]) for noise in (start, end)]
         # The code moves evenly, and the cluster mostly near the middle, to keep blends brief.
@@ -59,7 +59,7 @@ class OctaveSampler(Sampler):
         own = mixture.noise_for(torch.eye(mixture.clusters).to(codes), codes, labels)
         for rows in shares.nonzero()[:, 0].split(self.batch_size()):
             noise = own.new_zeros(len(rows), self.noise_size)
-            noise[:, self.generator.base_noise] = own[rows]
+            noise[:, self.generator.base_slice] = own[rows]
             yield noise, labels[rows]
 
     def zero_new_layers(self, fresh: Collection[str]) -> None:
@@ -72,7 +72,7 @@ class OctaveSampler(Sampler):
         if not generator.mixture:
             return self.truncate(generator.map_latents, noise, labels, psi), None
         # Toward its own cluster's centre: the centre of them all is a blur of every kind.
-        gaussian, rest = noise.tensor_split([generator.latent + generator.mixture.rank], 1)
+        gaussian, rest = noise.tensor_split([generator.z_dim + generator.mixture.rank], 1)
         noise = torch.cat([psi * gaussian, rest], 1)
         base = generator.base(noise, labels)
         return generator.map_latents(noise, labels, base), base

@@ -20,7 +20,7 @@ from octavegan.utils.ops import blend, downsample2x, upsample2x
 class AdaptiveNoise(nn.Module):
     """The strength of the noise that hampers an LSGAN discriminator once it spots fakes easily."""
 
-    confidence: Tensor
+    confidence: Tensor  # the running mean of D(fake), whose target is 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,8 +29,8 @@ class AdaptiveNoise(nn.Module):
     def strength(self) -> Tensor:
         return 0.2 * (self.confidence - 0.5).clamp(min=0).square()
 
-    def update(self, fake_logits: Tensor) -> None:
-        self.confidence.lerp_(fake_logits.detach().mean().clamp(0, 1), 0.1)
+    def update(self, fake_logits: Tensor, batch_fraction: float) -> None:
+        self.confidence.lerp_(fake_logits.detach().mean().clamp(0, 1), 1 - 0.9**batch_fraction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +42,12 @@ class PGGANLoss(GANLoss):
     adaptive_noise: AdaptiveNoise | None
     latent: int
     level: int
-    fades: bool
+    fades_in: bool
     stddev_group: int
 
     def get_reals(self, inputs: Inputs) -> Tensor:
         images = super().get_reals(inputs)
-        if not self.fades:
+        if not self.fades_in:
             return images
         return blend(upsample2x(downsample2x(images)), images, inputs.hparams["alpha"])
 
@@ -65,15 +65,15 @@ class PGGANLoss(GANLoss):
     def after_d_pass(self, fake_logits: Tensor) -> dict[str, Tensor]:
         if not self.adaptive_noise:
             return {}
-        self.adaptive_noise.update(fake_logits)
+        self.adaptive_noise.update(fake_logits, self.batch_fraction(len(fake_logits)))
         return {"noise": self.adaptive_noise.strength()}
 
-    def g_random(self, count: int) -> dict[str, RandomSpec]:
+    def g_random_specs(self, count: int) -> dict[str, RandomSpec]:
         return {"z": RandomSpec("normal", (count, self.latent))}
 
-    def d_random(self, count: int) -> dict[str, RandomSpec]:
+    def d_random_specs(self, count: int) -> dict[str, RandomSpec]:
         normals = RandomSpec("normal", (count, self.D.noise_channels(self.level)))
         return {"gains": normals} if self.adaptive_noise else {}
 
     def _alpha(self, inputs: Inputs) -> Alpha:
-        return inputs.hparams["alpha"] if self.fades else None
+        return inputs.hparams["alpha"] if self.fades_in else None

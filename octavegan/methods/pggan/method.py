@@ -76,11 +76,11 @@ class PGGAN(Method):
         if self.loss.kind == "lsgan":
             nets["noise"] = adaptive_noise = AdaptiveNoise()
 
-        first = min(setup.grown, len(sizes) - 1) if self.growing else len(sizes) - 1
+        first = min(setup.pretrained_levels, len(sizes) - 1) if self.growing else len(sizes) - 1
         _initialise_discrimination(D, setup, sizes, first)
         stages = []
         for level, size in list(enumerate(sizes))[first:]:
-            batch = setup.batch_or(at_level(self.batch, level))
+            batch = setup.global_batch(at_level(self.batch, level))
             loss = PGGANLoss(
                 settings=self,
                 pretext=self.tasks.loss_at(size, heads),
@@ -93,7 +93,7 @@ class PGGAN(Method):
                 adaptive_noise=adaptive_noise,
                 latent=self.latent,
                 level=level,
-                fades=self.growing and level > 0,
+                fades_in=self.growing and level > 0,
                 stddev_group=self._stddev_group(batch, setup),
             )
             stages.append(self._stage(loss, size, sampler))
@@ -114,7 +114,7 @@ class PGGAN(Method):
     def _stage(self, loss: PGGANLoss, size: Size, sampler: PGGANSampler) -> Stage:
         """A level's fade and its stable spell share one stage, and so one compilation."""
         setup, level, last = loss.setup, loss.level, len(loss.G.blocks) - 1
-        fade = self.phase_images if loss.fades and level >= setup.grown else 0
+        fade = self.phase_images if loss.fades_in and level >= setup.pretrained_levels else 0
         begins = max(2 * level - 1, 0) * self.phase_images if self.growing else 0
         length = fade + self.phase_images
         if level == last:
@@ -138,9 +138,9 @@ class PGGAN(Method):
             name=str(size),
             length=length,
             groups=param_groups(
-                loss.D.parameters_at(level, loss.fades) + loss.pretext.parameters(),
-                loss.G.parameters_at(level, loss.fades),
-                sampler.generator.parameters_at(level, loss.fades),
+                loss.D.parameters_at(level, loss.fades_in) + loss.pretext.parameters(),
+                loss.G.parameters_at(level, loss.fades_in),
+                sampler.generator.parameters_at(level, loss.fades_in),
                 partial(Adam, betas=self.betas),
             ),
             phases=loss.phases(),

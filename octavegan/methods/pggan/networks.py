@@ -37,7 +37,7 @@ class AblationSettings(Settings):
     equalised: bool = True
     pixel_norm: bool = True
     normalise_latent: bool = True
-    variation: Literal["stddev", "discrimination", "none"] = "stddev"
+    variation: Literal["stddev", "discrimination", "none"] = "stddev"  # D's minibatch layer
     batch_norm: bool = False  # in the generator, as are the next two
     relu: bool = False
     tanh: bool = False
@@ -45,7 +45,7 @@ class AblationSettings(Settings):
 
 
 class ProgressiveNet(nn.Module):
-    """One block and one RGB layer per level."""
+    """Per level, one block and one `rgb` layer: toRGB in G, and fromRGB in D."""
 
     def __init__(
         self, blocks: list[nn.Module], rgb: list[EqualConv2d], ablation: AblationSettings
@@ -56,9 +56,9 @@ class ProgressiveNet(nn.Module):
             if isinstance(layer, EqualLayer) and not ablation.equalised:
                 layer.unequalize()
 
-    def parameters_at(self, level: int, fades: bool = True) -> list[Tensor]:
+    def parameters_at(self, level: int, fades_in: bool = True) -> list[Tensor]:
         """Those that a pass at `level` uses."""
-        lowest = level - 1 if fades and level else level
+        lowest = level - 1 if fades_in and level else level
         used = [*self.blocks[: level + 1], *self.rgb[lowest : level + 1]]
         return [parameter for module in used for parameter in module.parameters()]
 
@@ -77,24 +77,24 @@ class Activation(nn.Module):
 
 
 class GeneratorStart(nn.Module):
-    def __init__(self, inputs: int, width: int, start: Size, ablation: AblationSettings) -> None:
+    def __init__(self, in_ch: int, width: int, start: Size, ablation: AblationSettings) -> None:
         super().__init__()
         self.shape = (start.height, start.width, width)
-        self.dense = EqualLinear(inputs, math.prod(self.shape), gain=HE_GAIN / 4, bias=False)
+        self.dense = EqualLinear(in_ch, math.prod(self.shape), gain=HE_GAIN / 4, bias=False)
         self.bias = None if ablation.batch_norm else nn.Parameter(torch.zeros(width))
         self.conv = EqualConv2d(width, width, bias=not ablation.batch_norm)
         self.after_dense, self.after_conv = Activation(width, ablation), Activation(width, ablation)
 
-    def forward(self, latent: Tensor) -> Tensor:
-        x = self.dense(latent).unflatten(1, self.shape)
-        x = x if self.bias is None else x + self.bias.to(latent.dtype)
+    def forward(self, z_dim: Tensor) -> Tensor:
+        x = self.dense(z_dim).unflatten(1, self.shape)
+        x = x if self.bias is None else x + self.bias.to(z_dim.dtype)
         return self.after_conv(self.conv(self.after_dense(x.permute(0, 3, 1, 2))))
 
 
 class GeneratorBlock(nn.Module):
-    def __init__(self, inputs: int, width: int, ablation: AblationSettings) -> None:
+    def __init__(self, in_ch: int, width: int, ablation: AblationSettings) -> None:
         super().__init__()
-        self.up = EqualUpConv2d(inputs, width, bias=not ablation.batch_norm)
+        self.up = EqualUpConv2d(in_ch, width, bias=not ablation.batch_norm)
         self.conv = EqualConv2d(width, width, bias=not ablation.batch_norm)
         self.after_up, self.after_conv = Activation(width, ablation), Activation(width, ablation)
 
@@ -104,25 +104,25 @@ class GeneratorBlock(nn.Module):
 
 class Generator(ProgressiveNet):
     def __init__(
-        self, latent: int, widths: Sequence[int], spec: ImageSpec, ablation: AblationSettings
+        self, z_dim: int, widths: Sequence[int], spec: ImageSpec, ablation: AblationSettings
     ) -> None:
         classes, start = len(spec.classes), doublings(spec.size)[0]
-        first = GeneratorStart(latent + classes, widths[0], start, ablation)
+        first = GeneratorStart(z_dim + classes, widths[0], start, ablation)
         blocks = [GeneratorBlock(*pair, ablation) for pair in pairwise(widths)]
-        to_rgb = [EqualConv2d(width, spec.channels, side=1, gain=1) for width in widths]
+        to_rgb = [EqualConv2d(width, spec.channels, kernel=1, gain=1) for width in widths]
         super().__init__([first, *blocks], to_rgb, ablation)
         self.classes = classes
 
     def forward(
         self, z: Tensor, labels: Tensor, level: int, alpha: Alpha, dtype: torch.dtype
     ) -> Tensor:
-        return self.grow(self.start(z, labels, dtype), level, alpha)
+        return self.synthesis(self.stem(z, labels, dtype), level, alpha)
 
-    def start(self, z: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
+    def stem(self, z: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
         z = with_label(z, labels, self.classes)
         return self.blocks[0]((pixel_norm(z) if self.ablation.normalise_latent else z).to(dtype))
 
-    def grow(self, x: Tensor, level: int, alpha: Alpha) -> Tensor:
+    def synthesis(self, x: Tensor, level: int, alpha: Alpha) -> Tensor:
         for block in self.blocks[1:level]:
             x = block(x)
         images = at_least_fp32(self.rgb[level](self.blocks[level](x) if level else x))
@@ -132,7 +132,7 @@ class Generator(ProgressiveNet):
 
 
 class MultiplicativeNoise:
-    """Deals out one pass's noise [N, channels of all layers] as factors, a layer at a time."""
+    """GDrop. It deals out one pass's noise [N, channels of all layers], a layer at a time."""
 
     def __init__(self, noise: Tensor) -> None:
         self.unused = noise
@@ -152,17 +152,19 @@ def _norm(width: int, ablation: AblationSettings) -> nn.Module:
 
 class DiscriminatorEnd(nn.Module):
     def __init__(
-        self, width: int, features: int, outputs: int, start: Size, ablation: AblationSettings
+        self, width: int, features: int, out_ch: int, start: Size, ablation: AblationSettings
     ) -> None:
         super().__init__()
-        has_stddev, compares = (ablation.variation == kind for kind in ("stddev", "discrimination"))
+        has_stddev, has_discrimination = (
+            ablation.variation == kind for kind in ("stddev", "discrimination")
+        )
         self.conv = (MinibatchStdConv2d if has_stddev else EqualConv2d)(
             width, width, bias=not ablation.layer_norm
         )
         self.dense = EqualLinear(width * math.prod(start), features, bias=not ablation.layer_norm)
         self.conv_norm, self.dense_norm = _norm(width, ablation), _norm(features, ablation)
-        self.closeness = MinibatchDiscrimination(features) if compares else None
-        self.out = EqualLinear(features + (KERNELS if compares else 0), outputs, gain=1)
+        self.closeness = MinibatchDiscrimination(features) if has_discrimination else None
+        self.out = EqualLinear(features + (KERNELS if has_discrimination else 0), out_ch, gain=1)
         self.noise_channels = (width + has_stddev) + width
 
     def forward(
@@ -182,11 +184,11 @@ class DiscriminatorEnd(nn.Module):
 
 
 class DiscriminatorBlock(nn.Module):
-    def __init__(self, width: int, outputs: int, ablation: AblationSettings) -> None:
+    def __init__(self, width: int, out_ch: int, ablation: AblationSettings) -> None:
         super().__init__()
         self.first = EqualConv2d(width, width, bias=not ablation.layer_norm)
-        self.second = EqualConv2d(width, outputs, bias=not ablation.layer_norm)
-        self.first_norm, self.second_norm = _norm(width, ablation), _norm(outputs, ablation)
+        self.second = EqualConv2d(width, out_ch, bias=not ablation.layer_norm)
+        self.first_norm, self.second_norm = _norm(width, ablation), _norm(out_ch, ablation)
         self.noise_channels = 2 * width
 
     def forward(self, x: Tensor, noise: MultiplicativeNoise | None) -> Tensor:
@@ -200,7 +202,7 @@ class Discriminator(ProgressiveNet):
     ) -> None:
         start = doublings(spec.size)[0]
         end = DiscriminatorEnd(widths[0], features, 1 + len(spec.classes), start, ablation)
-        blocks = [DiscriminatorBlock(wide, narrow, ablation) for narrow, wide in pairwise(widths)]
+        blocks = [DiscriminatorBlock(in_ch, out_ch, ablation) for out_ch, in_ch in pairwise(widths)]
         from_rgb = [EqualConv2d(spec.channels, width, 1) for width in widths]
         super().__init__([end, *blocks], from_rgb, ablation)
 

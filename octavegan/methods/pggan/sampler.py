@@ -33,22 +33,22 @@ class PGGANSampler(Sampler):
         self.grow_to(int(state[0]), float(state[1]))
 
     def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self._from(self._start(noise, labels))
+        return self._synthesis(self._stem(noise, labels))
 
     def generate_truncated(
         self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor
     ) -> Tensor:
         # Shortening z would do nothing, since the generator normalises it.
-        return self._from(self.truncate(self._start, noise, labels, truncation))
+        return self._synthesis(self.truncate(self._stem, noise, labels, truncation))
 
     def levels(self, noise: Tensor, labels: Tensor) -> list[Level]:
-        start, earlier = self._start(noise, labels), range(self.level * self.grows)
+        start, earlier = self._stem(noise, labels), range(self.level * self.grows)
         points = [*((level, None) for level in earlier), (self.level, self._fade)]
-        return [Level(self.generator.grow(start, *point)) for point in points]
+        return [Level(self.generator.synthesis(start, *point)) for point in points]
 
-    def _start(self, noise: Tensor, labels: Tensor) -> Tensor:
-        return self.generator.start(noise, labels, self.compute_dtype(noise))
+    def _stem(self, noise: Tensor, labels: Tensor) -> Tensor:
+        return self.generator.stem(noise, labels, self.compute_dtype(noise))
 
-    def _from(self, start: Tensor) -> Tensor:
-        images, size = self.generator.grow(start, self.level, self._fade), self.size
+    def _synthesis(self, start: Tensor) -> Tensor:
+        images, size = self.generator.synthesis(start, self.level, self._fade), self.size
         return images if size_of(images) == size else F.interpolate(images, size[::-1])

@@ -2,7 +2,8 @@
 
     D: hinge + each task's cross-entropy on reals        G: −D(fake) + the same on fakes
 
-The tasks, rotation and patch position, are in `losses/pretext.py`.
+The tasks, rotation and patch position, are in `losses/pretext.py`. Classes add AC-GAN's
+cross-entropy, with a one-hot label on z; there is no conditional batch norm or projection.
 """
 
 from dataclasses import dataclass
@@ -26,5 +27,5 @@ class SNGANLoss(GANLoss):
     def run_D(self, images: Tensor, inputs: Inputs, splits: int) -> tuple[Tensor, Tensor]:
         return self.D(images, self.setup.dtype)
 
-    def g_random(self, count: int) -> dict[str, RandomSpec]:
+    def g_random_specs(self, count: int) -> dict[str, RandomSpec]:
         return {"z": RandomSpec("normal", (count, self.latent))}

@@ -52,7 +52,7 @@ class SNGAN(Method):
         return PlainSampler(self._generator(spec), spec, self.latent)
 
     def plan(self, setup: Setup) -> Plan:
-        spec, batch = setup.image_spec, setup.batch_or(self.batch)
+        spec, batch = setup.image_spec, setup.global_batch(self.batch)
         G, D = self._generator(spec), self._discriminator(spec)
         heads = self.tasks.heads(partial(sn_linear, D.score.in_features))
         sampler = PlainSampler(ema_copy(G), spec, self.latent)

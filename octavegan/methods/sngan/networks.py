@@ -26,17 +26,17 @@ def _spectral_normed(layer: Layer, gain: float = 1.0) -> Layer:
     return layer
 
 
-def sn_linear(features: int, outputs: int) -> Linear:
-    return _spectral_normed(Linear(features, outputs))
+def sn_linear(features: int, out_ch: int) -> Linear:
+    return _spectral_normed(Linear(features, out_ch))
 
 
 class GeneratorBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, in_ch: int, out_ch: int) -> None:
         super().__init__()
-        self.first_norm, self.second_norm = BatchNorm2d(inputs), BatchNorm2d(outputs)
-        self.first = _xavier(UpConv2d(inputs, outputs, 3), HE_GAIN)
-        self.second = _xavier(Conv2d(outputs, outputs, 3), HE_GAIN)
-        self.shortcut = _xavier(Conv2d(inputs, outputs, 1))
+        self.first_norm, self.second_norm = BatchNorm2d(in_ch), BatchNorm2d(out_ch)
+        self.first = _xavier(UpConv2d(in_ch, out_ch, 3), HE_GAIN)
+        self.second = _xavier(Conv2d(out_ch, out_ch, 3), HE_GAIN)
+        self.shortcut = _xavier(Conv2d(in_ch, out_ch, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.first(self.first_norm(x).relu_())
@@ -47,11 +47,11 @@ class GeneratorBlock(nn.Module):
 
 class Generator(nn.Module):
     def __init__(
-        self, latent: int, widths: Sequence[int], start: Size, channels: int, classes: int
+        self, z_dim: int, widths: Sequence[int], start: Size, channels: int, classes: int
     ) -> None:
         super().__init__()
         self.classes, self.shape = classes, (start.height, start.width, widths[0])
-        self.stem = _xavier(Linear(latent + classes, start.height * start.width * widths[0]))
+        self.stem = _xavier(Linear(z_dim + classes, start.height * start.width * widths[0]))
         self.blocks = nn.Sequential(*(GeneratorBlock(*pair) for pair in pairwise(widths)))
         self.norm = BatchNorm2d(widths[-1])
         self.rgb = _xavier(Conv2d(widths[-1], channels, 3))
@@ -63,19 +63,21 @@ class Generator(nn.Module):
 
 
 class DiscriminatorBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, pools: bool, reads_image: bool) -> None:
+    def __init__(self, in_ch: int, out_ch: int, pools: bool, is_first: bool) -> None:
         super().__init__()
-        self.pools, self.reads_image = pools, reads_image
-        hidden = outputs if reads_image else inputs
-        self.first = _spectral_normed(Conv2d(inputs, hidden, 3), HE_GAIN)
+        self.pools, self.is_first = pools, is_first
+        hidden = out_ch if is_first else in_ch
+        self.first = _spectral_normed(Conv2d(in_ch, hidden, 3), HE_GAIN)
         self.second = _spectral_normed(
-            (DownConv2d if pools else Conv2d)(hidden, outputs, 3), HE_GAIN
+            (DownConv2d if pools else Conv2d)(hidden, out_ch, 3), HE_GAIN
         )
-        reshapes = pools or inputs != outputs
-        self.shortcut = _spectral_normed(Conv2d(inputs, outputs, 1)) if reshapes else nn.Identity()
+        learnable_shortcut = pools or in_ch != out_ch
+        self.shortcut = (
+            _spectral_normed(Conv2d(in_ch, out_ch, 1)) if learnable_shortcut else nn.Identity()
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.second(self.first(x if self.reads_image else x.relu()).relu_())
+        branch = self.second(self.first(x if self.is_first else x.relu()).relu_())
         return branch + self.shortcut(downsample2x(x) if self.pools else x)
 
 
