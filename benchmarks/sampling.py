@@ -9,7 +9,7 @@ from pro_gan_pytorch import networks
 
 from benchmarks.pggan_step import mend_peer
 from benchmarks.timing import compare
-from octavegan.core.sampler import ImageSpec
+from octavegan.core.image_spec import ImageSpec
 from octavegan.methods.pggan.method import PGGAN
 from octavegan.model_io import PRECISIONS
 from octavegan.utils.devices import to_device

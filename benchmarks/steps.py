@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from benchmarks.timing import FlopCounter, compare, peak_flops
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Plan, Setup
-from octavegan.core.sampler import ImageSpec
 from octavegan.data.loader import BatchLoader
 from octavegan.data.subset import Subset
 from octavegan.presets import compose

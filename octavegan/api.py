@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from octavegan.data import cache
+from octavegan.data import cache, holdout
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.distributed.group import ProcessGroup
@@ -43,6 +43,8 @@ def train(
     micro_batch: int | None = None,
     seed: int | None = None,
     classes: bool | None = None,
+    labels: AnyPath | None = None,
+    fit: str | None = None,
     from_model: AnyPath | None = None,
     weights: AnyPath | None = None,
     device: str | None = None,
@@ -59,7 +61,7 @@ def train(
     started = started or time.monotonic()
     flags = _flags("train.", minutes=minutes, images=images, batch=batch, micro_batch=micro_batch)
     flags |= _flags("train.", device=device, weights=_absolute(weights)) | _flags("", seed=seed)
-    flags |= _flags("data.", size=size, classes=classes)
+    flags |= _data_flags(size, classes, labels, fit)
     inherited = transfer.inherited(from_model) if from_model else None
     file = Path(config) if config else None
     wanted = compose(preset, file, {**(settings or {}), **flags}, inherited)
@@ -154,16 +156,25 @@ def inspect(
     size: AnySize | None = None,
     preset: str | None = None,
     classes: bool | None = None,
+    labels: AnyPath | None = None,
+    fit: str | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> ImageSet:
     """The images exactly as `train` would see them: `.pixels`, `.classes`, `.summary()`."""
-    flags = _flags("data.", size=size, classes=classes)
+    flags = _data_flags(size, classes, labels, fit)
     return _open_images(data, compose(preset, None, {**(settings or {}), **flags}))
 
 
 def _flags(table: str, **values: object) -> dict[str, object]:
     """Those that are given, as settings by dotted name."""
     return {table + name: value for name, value in values.items() if value is not None}
+
+
+def _data_flags(
+    size: AnySize | None, classes: bool | None, labels: AnyPath | None, fit: str | None
+) -> dict[str, object]:
+    classes = True if labels and classes is None else classes
+    return _flags("data.", size=size, classes=classes, labels=_absolute(labels), fit=fit)
 
 
 def _absolute(path: AnyPath | None) -> str | None:
@@ -180,4 +191,4 @@ def _unused_run(out: AnyPath | None) -> Run | None:
 def _open_images(data: Data, config: RunConfig) -> ImageSet:
     dataset = cache.prepare_any(data, config.data)
     dataset.labels(config.data.classes)  # refuses unusable classes
-    return dataset
+    return holdout.chosen(dataset)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from octavegan.config import Settings
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError, require_choice
 from octavegan.methods import AnyMethod
 from octavegan.storage import hub

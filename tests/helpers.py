@@ -13,8 +13,8 @@ import torch
 
 import octavegan
 from octavegan.config import Size
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Setup
-from octavegan.core.sampler import ImageSpec
 from octavegan.data.decode import decode
 from octavegan.data.demo import demo_source
 from octavegan.data.loader import BatchLoader

@@ -3,13 +3,13 @@
 import errno
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from octavegan import __version__, extensions
-from octavegan.cli import evaluation, experiments, inference, training
+from octavegan.cli import data, evaluation, experiments, inference, training
 from octavegan.errors import InputError, TrainingError, is_out_of_memory
 from octavegan.utils import console
 
@@ -21,12 +21,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (
-    *(training.train, training.resume, training.retrain, training.inspect, training.presets),
-    *(inference.sample, inference.interpolate, inference.levels, inference.refine),
-    *(inference.project, inference.export),
+COMMANDS: list[Any] = [
+    *training.COMMANDS,
+    *data.COMMANDS,
+    *inference.COMMANDS,
     *(evaluation.evaluate, evaluation.nearest, experiments.experiment),
-):
+]
+for command in COMMANDS:
     app.command()(command)
 
 study = typer.Typer(help="The timed real-or-generated study.", no_args_is_help=True)

@@ -37,3 +37,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Features = Annotated[
     str | None, Option(help="inception (the standard, and the default), inception-tv or dinov2.")
 ]
+Labels = Annotated[
+    Path | None, Option(help="A CSV file of file names and labels. It implies --classes.")
+]
+Fit = Annotated[str | None, Option(help="crop, or pad to keep the whole picture.")]

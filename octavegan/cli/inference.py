@@ -150,3 +150,6 @@ def export(
             )
         )
     )
+
+
+COMMANDS = [sample, interpolate, levels, refine, project, export]

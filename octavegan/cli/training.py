@@ -1,7 +1,5 @@
 """Commands that make and continue runs."""
 
-import json
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +7,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import STARTED, keywords, reporting_stop, result, run_result
-from octavegan.errors import InputError
+from octavegan.cli.common import STARTED, keywords, reporting_stop, run_result
 
 
 @reporting_stop()
@@ -27,6 +24,8 @@ def train(
     micro_batch: flags.MicroBatch = None,
     seed: flags.Seed = None,
     classes: flags.Classes = False,
+    labels: flags.Labels = None,
+    fit: flags.Fit = None,
     from_model: Annotated[str | None, Option("--from", help="Fine-tune this model.")] = None,
     weights: flags.Weights = None,
     device: flags.Device = None,
@@ -71,38 +70,6 @@ def retrain(
     run_result(octavegan.retrain(**keywords(locals())).path)
 
 
-def inspect(
-    data: flags.Data,
-    size: flags.Size = None,
-    out: Annotated[Path | None, Option(help="Write each image here, as training sees it.")] = None,
-    as_json: flags.Json = False,
-    preset: flags.Preset = None,
-    classes: flags.Classes = False,
-    settings: flags.Settings = None,
-) -> None:
-    """Say what training would see."""
-    given = keywords(locals(), "out", "as_json")
-    from octavegan.inference import outputs
-
-    out, folder = out and out.expanduser(), Path(data).expanduser().resolve()
-    if out and folder.is_dir() and out.resolve().is_relative_to(folder):
-        raise InputError(
-            f"{out} is inside the data, and would be trained on. Choose another --out."
-        )
-    dataset = octavegan.inspect(**given)
-    if out:
-        outputs.write_images(dataset, out)
-    if as_json:
-        print(json.dumps(dataset.summary(), indent=2))
-        return
-    result("\n".join(dataset.describe()))
-    if others := dataset.manifest.ignored:
-        result("Not images: " + ", ".join(f"{suffix} ({n:,})" for suffix, n in others.items()))
-    if dataset.classes:
-        sizes = Counter(dataset.manifest.classes)
-        result("Classes: " + ", ".join(f"{name} ({sizes[name]:,})" for name in dataset.classes))
-
-
 def presets(
     name: Annotated[str | None, Argument(help="Print this preset as TOML.")] = None,
 ) -> None:
@@ -114,3 +81,6 @@ def presets(
         return
     for known, recipe in PRESETS.items():
         print(f"{known:18} {recipe.__doc__}{' The default.' if known == DEFAULT else ''}")
+
+
+COMMANDS = [train, resume, retrain, presets]

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Optimizer
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.sampler import Sampler
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils.devices import to_device

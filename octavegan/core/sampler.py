@@ -1,35 +1,23 @@
 """What every method's trained generator looks like from outside."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from octavegan.config import Settings, SizeSetting, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.latent import Latent, Seed, listed
 from octavegan.errors import InputError, require_choice, require_range
-from octavegan.utils.devices import no_tf32
+from octavegan.utils.devices import no_tf32, sampling_batch
 from octavegan.utils.ops import to_pixels
 from octavegan.utils.parallel import in_parallel
 
 MAX_SEED = 2**32 - 1
-BATCH_PIXELS = 2**15  # per batch on a CPU, where larger batches only fall out of the cache
-GPU_BATCH_PIXELS = 2**21
 W_AVG_SAMPLES = 256
 MAX_TRUNCATION = 4
 THREADED_NOISE = 2**14  # values per seed, from which drawing them in parallel pays
-
-
-class ImageSpec(Settings):
-    """What a model draws."""
-
-    size: SizeSetting
-    channels: Annotated[int, between(1, 4)]
-    classes: tuple[str, ...] = ()
-    uncropped: SizeSetting | None = None  # the size of the images, if it was trained on crops
-    held_out: tuple[int, str] | None = None  # how many images it never saw, and their set's digest
 
 
 class Level(NamedTuple):
@@ -148,8 +136,7 @@ class Sampler(nn.Module):
 
     def batch_size(self, requested: int | None = None) -> int:
         if requested is None:
-            pixels = BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
-            return min(max(pixels // (self.size.width * self.size.height), 1), 256)
+            return sampling_batch(self.device, self.size.width * self.size.height)
         if requested < 1:
             raise InputError(f"A batch of {requested} is impossible. Use 1 or more.")
         return requested

@@ -13,11 +13,22 @@ from PIL import Image
 from torch import Tensor
 
 from octavegan.data.decode import Payload
-from octavegan.data.source import Source, numbered, planes_last
+from octavegan.data.source import Source, SourceSettings, numbered, planes_last
 from octavegan.errors import InputError
 
 IMAGE_KEYS = ("images", "x_train", "x", "X", "data", "arr_0")
 LABEL_KEYS = ("labels", "y_train", "y", "Y", "arr_1")
+
+
+def in_memory(data: Any, settings: SourceSettings) -> Source:
+    if hasattr(data, "shape") and hasattr(data, "dtype"):
+        return from_array(as_array(data))
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+        return from_dataset(data, settings.classes)
+    raise InputError(
+        f"Cannot read images from a {type(data).__name__}. "
+        "Give a path, an array, or a Dataset that has a length."
+    )
 
 
 def from_file(path: Path, labelled: bool) -> Source:

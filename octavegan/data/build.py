@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -48,6 +48,7 @@ class Manifest:
     skipped: list[dict[str, str]]  # {path, reason}
     notes: dict[str, int]  # how many images each applies to
     ignored: dict[str, int]
+    remarks: list[str] = field(default_factory=list)
     bits: int  # that 16-bit files were read as
 
 
@@ -132,6 +133,7 @@ def build(
         skipped=[{"path": source.names[i], "reason": skipped[i]} for i in order if i in skipped],
         notes=dict(notes),
         ignored=source.ignored,
+        remarks=list(source.remarks),
         bits=bits or 16,
     )
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from filelock import FileLock
@@ -24,7 +24,7 @@ from octavegan.data import arrays, locate
 from octavegan.data.build import Manifest, build, planes, typical_side, typical_size
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.data.rows import RowFile
-from octavegan.data.source import Source
+from octavegan.data.source import Source, SourceSettings
 from octavegan.errors import InputError
 from octavegan.utils.files import atomic_write, cache_root, write_text
 
@@ -45,7 +45,7 @@ def prepare_any(data: Any, settings: DataSettings) -> ImageSet:
 def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> ImageSet:
     """The images of `settings.source`. If that is gone, `last_fingerprint` finds their cache."""
     assert settings.source is not None
-    with _CacheEntry(settings.source, settings.classes, last_fingerprint) as entry:
+    with _CacheEntry(settings, last_fingerprint) as entry:
         size = settings.size or settings.size_for(entry.noted("side", typical_side))
         depth = f"-{settings.bits}bit" if settings.bits else ""
         shared = entry.path(f"{size}{LAYOUTS.get(settings.channels, '')}{depth}")
@@ -68,19 +68,20 @@ def prepare(settings: DataSettings, last_fingerprint: str | None = None) -> Imag
 def own_size(data: Any) -> Size:
     """The size that the images have, brought within 4 to 1024 pixels."""
     if isinstance(data, str | os.PathLike):
-        with _CacheEntry(locate.locate(data), labelled=False) as entry:
+        with _CacheEntry(SourceSettings(source=locate.locate(data))) as entry:
             size = entry.noted("size", typical_size)
     else:
-        size = typical_size(_in_memory(data, labelled=False))
+        size = typical_size(arrays.in_memory(data, SourceSettings()))
     return Size(*(max(round(side * min(MAX_OWN_SIDE / max(size), 1)), 4) for side in size))
 
 
 class _CacheEntry(ExitStack):
     """One source's folder in the cache, locked while in use."""
 
-    def __init__(self, location: str, labelled: bool, last_fingerprint: str | None = None) -> None:
+    def __init__(self, settings: SourceSettings, last_fingerprint: str | None = None) -> None:
         super().__init__()
-        self.location, self.labelled = location, labelled
+        self.settings = settings
+        self.location = location = cast(str, settings.source)
         self.present = location in locate.NAMES or Path(location).exists()
         self.fingerprint = locate.fingerprint(location) if self.present else last_fingerprint or ""
         name = hashlib.sha256(ascii(location).encode()).hexdigest()[:24]
@@ -96,7 +97,7 @@ class _CacheEntry(ExitStack):
     def source(self) -> Source:
         if not self.present:
             raise InputError(f"The data is no longer at {self.location}. Name it with --data.")
-        return self._opened.enter_context(locate.opened(self.location, self.labelled, self.folder))
+        return self._opened.enter_context(locate.opened(self.settings, self.folder))
 
     def noted(self, what: str, measure: Callable[[Source], T]) -> T:
         if not (path := self.path(f"{what}.json")).exists():
@@ -112,20 +113,9 @@ class _CacheEntry(ExitStack):
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def _in_memory(data: Any, labelled: bool) -> Source:
-    if hasattr(data, "shape") and hasattr(data, "dtype"):
-        return arrays.from_array(arrays.as_array(data))
-    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        return arrays.from_dataset(data, labelled)
-    raise InputError(
-        f"Cannot read images from a {type(data).__name__}. "
-        "Give a path, an array, or a Dataset that has a length."
-    )
-
-
 def _prepare_in_memory(data: Any, settings: DataSettings) -> ImageSet:
     """These have no fingerprint, so they are not cached."""
-    source = _in_memory(data, settings.classes)
+    source = arrays.in_memory(data, settings)
     size = settings.size or settings.size_for(typical_side(source))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pixels.rgb"

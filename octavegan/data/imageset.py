@@ -10,21 +10,20 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from octavegan.config import MAX_SIDE, Settings, Size, SizeSetting, between
+from octavegan.config import MAX_SIDE, Size, SizeSetting, between
 from octavegan.data.build import Manifest
 from octavegan.data.rows import RowFile
+from octavegan.data.source import SourceSettings
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils import console
 
 
-class DataSettings(Settings):
-    source: str | None = None  # an absolute path or a built-in name
+class DataSettings(SourceSettings):
     size: SizeSetting | None = None  # automatic: a power of two near the images' short side
     max_size: Annotated[int, between(4, MAX_SIDE)] = 1024  # bounds the automatic size
     channels: int | None = None  # automatic: 1 if every image is grey, else 3
     bits: Annotated[int, between(8, 16)] | None = None  # in use in 16-bit files; automatic
-    classes: bool = False
     mirror: bool = True
     crop: SizeSetting | None = None  # trains on each image's four corners of this size
     holdout: NonNegativeInt = 0  # images kept out of training; never more than a tenth of them
@@ -55,6 +54,7 @@ class ImageSet:
     fingerprint: str  # of the files that it was decoded from
     settings: DataSettings
     file: RowFile | None = None  # that `pixels` maps
+    held_out: tuple[int, ...] = ()  # the rows that are kept out of training; see holdout.py
 
     @property
     def size(self) -> Size:
@@ -92,10 +92,9 @@ class ImageSet:
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[name] for name in self.manifest.classes], np.int64)
 
-    @property
-    def held_out(self) -> int:
-        """So many images, the first in a Subset's spread, are kept out of training."""
-        return min(self.settings.holdout, len(self.pixels) // 10)
+    def reading(self) -> dict[str, Any]:
+        """The settings, with no automatic ones left, that read any image as these were read."""
+        return {"version": self.settings.version, "bits": self.settings.bits}
 
     def with_channels(self, channels: int) -> "ImageSet":
         """A grey set can stand in as a colour one."""
@@ -105,8 +104,8 @@ class ImageSet:
 
     def split(self) -> tuple[Subset, Subset]:
         """The pictures that training sees, and the centres of the images that it holds out."""
-        order = self.view().fixed_permutation(len(self.pixels))
-        held, kept = map(np.sort, np.split(order, [self.held_out]))
+        held = np.array(self.held_out, np.int64)
+        kept = np.delete(np.arange(len(self.pixels)), held)
         return self.view(kept, corners=True), self.view(held)
 
     def view(self, rows: np.ndarray | None = None, corners: bool = False) -> Subset:
@@ -139,4 +138,5 @@ class ImageSet:
         if used.size != self.size:
             lines.append(f"  training sees {len(used):,} corner crops of {used.size}")
         lines += [f"  {console.counted(n, 'image')}, {it}" for it, n in self.manifest.notes.items()]
+        lines += [f"  {remark}" for remark in self.manifest.remarks]
         return lines + [f"  skipped {skip['path']}: {skip['reason']}" for skip in skipped]

@@ -13,7 +13,7 @@ from pathlib import Path
 from octavegan.data import arrays, containers, datasets, demo
 from octavegan.data.containers import Member
 from octavegan.data.decode import SUFFIXES, Payload, Unusable, pillow_limits, short_side
-from octavegan.data.source import Source, folder_classes
+from octavegan.data.source import Source, SourceSettings, folder_classes
 from octavegan.errors import InputError
 from octavegan.storage.run_dir import is_run_folder
 from octavegan.utils.files import AnyPath, cache_root
@@ -58,7 +58,8 @@ def fingerprint(location: str) -> str:
 
 
 @contextmanager
-def opened(location: str, labelled: bool, scratch: Path) -> Iterator[Source]:
+def opened(settings: SourceSettings, scratch: Path) -> Iterator[Source]:
+    location, labelled = str(settings.source), settings.classes
     if location == "demo":
         yield demo.demo_source()
         return

@@ -8,23 +8,26 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from octavegan.config import Size
 from octavegan.data import arrays
 from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
 from octavegan.data.depth import bits_for
+from octavegan.data.imageset import DataSettings
+from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils.files import AnyPath
 
 AnyImage = AnyPath | np.ndarray | Image.Image
 
 
-def pixels_of(image: AnyImage, size: Size, channels: int) -> np.ndarray:
-    """uint8 [H, W, C], prepared as a training image is."""
+def pixels_of(image: AnyImage, settings: DataSettings) -> np.ndarray:
+    """uint8 [H, W, C], prepared as a training image with those settings is."""
+    size, channels = settings.size, settings.channels
+    assert size
     with _reading(image) as payload:
-        pixels, _, peak = decode(payload, size, channels)
-        if (bits := bits_for(peak or 0)) < 16:
+        pixels, _, peak = decode(payload, size, channels, settings.bits or 16)
+        if not settings.bits and (bits := bits_for(peak or 0)) < 16:
             pixels = decode(payload, size, channels, bits).pixels
-        return pixels[..., :channels]
+        return Subset.of(pixels[None, ..., :channels], crop=settings.crop)[:][0]
 
 
 def side_of(image: AnyImage) -> int:

@@ -3,13 +3,28 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from octavegan.config import Settings
 from octavegan.data.decode import Payload
 from octavegan.errors import InputError
 
 MAX_IMAGES = 50_000_000
+
+
+class SourceSettings(Settings):
+    """Which images a source has, and with what labels."""
+
+    # Of the rules for reading. A stored run or model keeps its own, and so sees the same pixels.
+    version: Literal[1, 2] = 2
+    source: str | None = None  # an absolute path or a built-in name
+    classes: bool = False
+
+    def cache_tag(self) -> str:
+        """Differs whenever these settings, `classes` aside, would give other images or labels."""
+        return f"rules{self.version}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +35,7 @@ class Source:
     sort: bool = False  # store by name, so that a folder and its archive give the same set
     side: int | None = None  # the natural short side, if the images cannot tell
     ignored: dict[str, int] = field(default_factory=dict)  # other files, counted by suffix
+    remarks: Sequence[str] = ()  # lines for the user, on what was chosen or left out
     split_by_labels: bool = False  # asking for labels would have given other images
 
 

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from octavegan.config import Size
-from octavegan.core.sampler import ImageSpec, Sampler
-from octavegan.data import cache
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Sampler
+from octavegan.data import cache, holdout
 from octavegan.data.decode import decode
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.model_io import load
@@ -165,13 +166,9 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
 
 def prepared_like(pictures: ImageSpec, data: object) -> ImageSet:
     """As a model's own training images were."""
-    settings = DataSettings(
-        size=pictures.uncropped or pictures.size,
-        crop=pictures.size if pictures.uncropped else None,
-        channels=pictures.channels,
-        # STL-10 has other images for training with labels than without.
-        classes=bool(pictures.classes) and isinstance(data, str | os.PathLike),
-    )
+    # STL-10 has other images for training with labels than without.
+    classes = bool(pictures.classes) and isinstance(data, str | os.PathLike)
+    settings = pictures.data_settings(classes=classes)
     return cache.prepare_any(data, settings)
 
 
@@ -180,8 +177,7 @@ def reals_for(model: Sampler, data: object, size: Size | None = None) -> Dataset
     dataset = prepared_like(
         model.image_spec.with_overrides({"channels": min(model.channels, 3)}), data
     )
-    count, digest = model.image_spec.held_out or (0, "")
-    return DatasetSource(dataset, size, count if dataset.manifest.digest.startswith(digest) else 0)
+    return DatasetSource(dataset, size, len(holdout.found(dataset, model.image_spec.held_out)))
 
 
 def open_pair(

@@ -9,7 +9,7 @@ from typing import Any
 
 from octavegan import api
 from octavegan.config import parse_size
-from octavegan.data import cache
+from octavegan.data import cache, holdout
 from octavegan.errors import Divergence, InputError, require_choice, require_range
 from octavegan.evaluation.evaluate import Evaluation, evaluate
 from octavegan.evaluation.nearest import nearest
@@ -101,7 +101,7 @@ class _Runner:
         configs = [config_of(self.design, r, self.request, self.device) for r in self.design.rows]
         for row, config in zip(self.design.rows, configs, strict=True):
             config.method.check(config.data.crop or config.data.size)
-            dataset = cache.prepare_any(self.data, config.data)
+            dataset = holdout.chosen(cache.prepare_any(self.data, config.data))
             if row.settings.get("data.classes") and not dataset.is_labelled:
                 self.notes.append(f"{row.label} is left out, as the images have no classes.")
             else:

@@ -74,7 +74,7 @@ def _entering(model: LAPGANSampler, image: AnyImage, start: int | None) -> Tenso
         raise InputError(f"--start {start} is no level to refine from. Choose from: {list(sizes)}.")
     side = side_of(image)
     start = start or max((s for s in sizes if s <= side), default=min(sizes))
-    pixels = pixels_of(image, sizes[start], model.channels)
+    pixels = pixels_of(image, model.image_spec.data_settings(size=sizes[start], crop=None))
     return from_pixels(torch.tensor(pixels[None], device=model.device))
 
 

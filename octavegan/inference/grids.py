@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from octavegan.config import Size
-from octavegan.core.sampler import ImageSpec
+from octavegan.core.image_spec import ImageSpec
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError, require_range
 from octavegan.evaluation.sources import prepared_like
@@ -34,7 +34,7 @@ def grid(
     if columns is not None:
         require_range("columns", columns, 1, MAX_COLUMNS)
     _, height, width, channels = pictures.shape
-    wanted = ImageSpec(size=Size(width, height), channels=channels)
+    wanted = ImageSpec(size=Size(width, height), channels=channels, reading={})
     return to_image(sheet(pictures, columns, reals_like(wanted, beside)))
 
 

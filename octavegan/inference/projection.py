@@ -11,7 +11,6 @@ from torch import Tensor
 from octavegan.core.latent import Latent
 from octavegan.core.sampler import Sampler
 from octavegan.data.single import AnyImage, pixels_of
-from octavegan.data.subset import Subset
 from octavegan.errors import require_range
 from octavegan.pyramids import TRAINING, halvings, size_of
 from octavegan.utils import console
@@ -42,8 +41,7 @@ def project(
 ) -> Projection:
     """Without a `class_name`, the class is searched for too."""
     require_range("--steps", steps, 1, MAX_STEPS)
-    whole = model.image_spec.uncropped or model.size
-    pixels = Subset.of(pixels_of(image, whole, model.channels)[None], crop=model.size)[:][0]
+    pixels = pixels_of(image, model.image_spec.data_settings())
     target = from_pixels(torch.tensor(pixels[None], device=model.device))
 
     with no_tf32(), console.progress_bar("Projecting", steps) as advance:

@@ -9,9 +9,10 @@ from typing import Annotated, ClassVar, NamedTuple
 from torch import Tensor
 
 from octavegan.config import Size, T, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Optimizer
 from octavegan.core.plan import ParamGroup, Plan, Setup
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.sampler import Sampler
 from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError
 from octavegan.losses.base import ObjectiveSettings

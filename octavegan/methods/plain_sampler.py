@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from octavegan import extensions
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError
 
 

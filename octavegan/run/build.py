@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from octavegan import extensions, model_io
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Plan, Setup
-from octavegan.core.sampler import ImageSpec
+from octavegan.data import holdout
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.group import ProcessGroup
 from octavegan.errors import InputError
@@ -26,7 +27,8 @@ def make_setup(config: RunConfig, dataset: ImageSet, world_size: int = 1) -> Set
         channels=dataset.channels,
         classes=tuple(dataset.classes) if config.data.classes else (),
         uncropped=dataset.size if config.data.crop else None,
-        held_out=(len(held_out), dataset.manifest.digest[:16]) if held_out else None,
+        held_out=holdout.record(dataset, unseen=True),
+        reading=dataset.reading() | {"mirror": config.data.mirror},
     )
     device = pick_device(config.train.device)
     return Setup(

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from filelock import FileLock
 
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Setup
-from octavegan.core.sampler import ImageSpec
 from octavegan.data.loader import BatchLoader
 from octavegan.data.subset import Subset
 from octavegan.distributed.group import ProcessGroup

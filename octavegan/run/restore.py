@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from octavegan.config import read_toml
-from octavegan.data import cache
+from octavegan.data import cache, holdout
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
@@ -24,6 +24,7 @@ def existing(path: AnyPath) -> Run:
 def config_of(run: Run, data: AnyPath | None) -> RunConfig:
     stored = read_toml(run.config)
     check_version(run.config, stored.get("format_version"))
+    stored.setdefault("data", {}).setdefault("version", 1)
     config = RunConfig.parse(stored)
     return config if data is None else config.with_overrides({"data.source": locate(data)})
 
@@ -45,7 +46,7 @@ def data_of(
 ) -> ImageSet:
     settings = config.data.with_overrides({"source": config.data.source or str(run.data.resolve())})
     if saved is None:
-        return cache.prepare(settings)
+        return holdout.chosen(cache.prepare(settings))
     dataset = cache.prepare(settings, saved.data["fingerprint"])
     if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
         settings = settings.with_overrides({"channels": saved.data["channels"]})
@@ -60,4 +61,4 @@ def data_of(
             f"This run has the classes {saved.data['classes']}, and the data has "
             f"{dataset.classes}. Give data with the run's classes."
         )
-    return dataset
+    return holdout.chosen(dataset)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from octavegan import model_io
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Plan, Stage
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig
 from octavegan.storage.run_dir import Run

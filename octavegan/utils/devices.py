@@ -14,6 +14,8 @@ from octavegan.errors import InputError, require_choice
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "bf16", "fp32"]
+CPU_BATCH_PIXELS = 2**15  # larger batches only fall out of the cache
+GPU_BATCH_PIXELS = 2**21
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
@@ -38,6 +40,12 @@ def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def sampling_batch(device: torch.device, pixels: int) -> int:
+    """For images of so many pixels."""
+    budget = CPU_BATCH_PIXELS if device.type == "cpu" else GPU_BATCH_PIXELS
+    return min(max(budget // pixels, 1), 256)
 
 
 def to_device(module: nn.Module, device: torch.device) -> None:

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import octavegan
 from octavegan.config import Size
+from octavegan.data.duplicates import first_duplicates
 from octavegan.data.subset import Subset
-from octavegan.methods.octave.clustering import first_duplicates, k_means, principal_factors
+from octavegan.methods.octave.clustering import k_means, principal_factors
 from octavegan.methods.octave.mixture import Mixture
 from octavegan.methods.octave.mixture_fit import fit
 from octavegan.storage.tensor_files import read_tensors

@@ -8,7 +8,7 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
-from octavegan.core.sampler import ImageSpec
+from octavegan.core.image_spec import ImageSpec
 from octavegan.data.subset import Subset
 from octavegan.losses.augment import diff_augment
 from octavegan.methods.octave import mixture_fit

@@ -7,7 +7,8 @@ from scipy import linalg, special, stats
 
 import octavegan
 from octavegan.config import Size
-from octavegan.core.sampler import ImageSpec, Level
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Level
 from octavegan.methods.lapgan import likelihood
 from octavegan.methods.lapgan.networks import Generator
 from octavegan.methods.lapgan.sampler import LAPGANSampler

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
 
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Adam
 from octavegan.core.plan import ParamGroup, Phase, Plan, RandomSpec, Stage, Update
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.sampler import Sampler
 from octavegan.losses.penalties import gradient_norms
 from octavegan.utils.ops import from_pixels
 from octavegan.utils.rng import seeded

@@ -13,9 +13,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import nn
 
 from octavegan.config import MAX_SIDE, OneOrMore, Size, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import DampenedSGD
 from octavegan.core.plan import Inputs, Plan, Setup, Stage, ValidationMetric
-from octavegan.core.sampler import ImageSpec
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.layers.standard import Linear

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from octavegan.config import Size
-from octavegan.core.sampler import ImageSpec, Level, Sampler
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Level, Sampler
 from octavegan.methods.lapgan.networks import Generator, Standardizer
 from octavegan.pyramids import Pyramid
 

@@ -1,32 +1,12 @@
-"""Duplicates, clusters and principal components, each made so that no one picture stands out."""
+"""Clusters and principal components, each made so that no one picture stands out."""
 
 import itertools
 
 import torch
 from torch import Tensor
 
-# Two pictures are one if they lie nearer than this share of the usual distance, or than this
-# root mean square of pixels in [−1, 1].
-DUPLICATE_SHARE, DUPLICATE_RMS = 0.1, 0.02
-BLOCK = 512
 ROUNDS, SETTLING_ROUNDS = 24, 6
 MAX_LEVERAGE = 0.6
-
-
-def first_duplicates(thumbnails: Tensor) -> Tensor:
-    """For each of [N, C, H, W], the index of the first that it repeats, mirrored or not."""
-    plain, mirrored = thumbnails.flatten(1), thumbnails.flip(3).flatten(1)
-    usual = (2 * plain.var(0, correction=0).sum()).sqrt().item()
-    reach = max(DUPLICATE_SHARE * usual, DUPLICATE_RMS * plain.shape[1] ** 0.5)
-    firsts = torch.arange(len(plain))
-    is_first = torch.ones(len(plain), dtype=torch.bool)
-    for block in torch.arange(len(plain)).split(BLOCK):
-        earlier = plain[: block[-1] + 1]
-        near = torch.cdist(plain[block], earlier).minimum(torch.cdist(mirrored[block], earlier))
-        for index, row in zip(block.tolist(), near < reach, strict=True):
-            if len(found := (row[:index] & is_first[:index]).nonzero()):
-                firsts[index], is_first[index] = found[0, 0], False
-    return firsts
 
 
 def k_means(points: Tensor, clusters: int, least: int) -> Tensor:

@@ -11,9 +11,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from octavegan.config import OneOrMore, Size, T, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Adam, Optimizer
 from octavegan.core.plan import ParamGroup, Plan, Setup, Stage
-from octavegan.core.sampler import ImageSpec, Sampler
+from octavegan.core.sampler import Sampler
 from octavegan.core.soap import Soap
 from octavegan.errors import InputError
 from octavegan.layers import dinov2

@@ -1,6 +1,5 @@
 """Fits the octave generator's base to a sample of the images, in closed form."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -12,8 +11,9 @@ from torch import Tensor
 
 from octavegan.config import Size
 from octavegan.core.plan import Setup
+from octavegan.data.duplicates import first_duplicates, in_batches, thumbnails_of
 from octavegan.data.subset import Subset
-from octavegan.methods.octave.clustering import first_duplicates, k_means, principal_factors
+from octavegan.methods.octave.clustering import k_means, principal_factors
 from octavegan.methods.octave.mixture import (
     THUMBNAIL,
     TOKEN_CHANNELS,
@@ -28,9 +28,8 @@ from octavegan.utils.ops import from_pixels
 # These two keep a cluster from spelling out its pictures. Both count distinct ones.
 MIN_CLUSTER, PICTURES_PER_FACTOR = 12, 3
 MAX_CLUSTER = 256  # of its pictures are enough to fit it
-COMPARED = Size(16, 16)  # the size at which duplicates are sought
 COUNTED = 512
-PROBES, BATCH, BATCH_PIXELS = 192, 32, 2**21
+PROBES = 192
 # The tokens' spread over the pixels': in a sample, and in what samples are clustered by.
 TOKEN_WEIGHT, SUMMARY_TOKEN_WEIGHT = 1.0, 2.0
 CLASS_WEIGHT, CLASS_VALUES = 2.0, 32
@@ -42,18 +41,8 @@ Taps = Callable[[Tensor], Sequence[Tensor]]
 def count_distinct(images: Subset) -> int:
     """Exact for a small set. A large one counts whole, unless a sample of it is mostly repeats."""
     rows = images.distinct()
-    found = len(first_duplicates(_thumbnails(images, rows[:COUNTED])).unique())
+    found = len(first_duplicates(thumbnails_of(images, rows[:COUNTED])).unique())
     return len(rows) if len(rows) > COUNTED and found > COUNTED / 2 else found
-
-
-def _batches(images: Subset, rows: np.ndarray) -> list[np.ndarray]:
-    step = min(max(BATCH_PIXELS // math.prod(images.size), 1), BATCH)
-    return np.split(rows, range(step, len(rows), step))
-
-
-def _thumbnails(images: Subset, rows: np.ndarray) -> Tensor:
-    batches = (from_pixels(torch.tensor(images[batch])) for batch in _batches(images, rows))
-    return torch.cat([TRAINING.down(batch, COMPARED) for batch in batches])
 
 
 @torch.no_grad()
@@ -66,7 +55,7 @@ def fit(mixture: Mixture, setup: Setup, count: int, size: Size, taps_of: Taps) -
     def images(some: np.ndarray) -> Tensor:
         return TRAINING.down(from_pixels(torch.tensor(setup.images[some], device=device)), size)
 
-    batches, thumbnails = partial(_batches, setup.images), _thumbnails(setup.images, rows)
+    batches, thumbnails = partial(in_batches, setup.images), thumbnails_of(setup.images, rows)
     distinct, originals = first_duplicates(thumbnails).unique(return_inverse=True)
     for name, parameter in mixture.named_parameters(recurse=False):  # of a model it started from
         parameter.fill_(name == "token_scale")

@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from octavegan.config import Size
-from octavegan.core.sampler import ImageSpec, Level
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Level
 from octavegan.layers.equalized import (
     ClassEmbedding,
     EqualConv2d,

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 import torch
 from torch import Tensor
 
-from octavegan.core.sampler import ImageSpec, Level, Sampler, nlerp
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Level, Sampler, nlerp
 from octavegan.methods.octave.mixture import Base
 from octavegan.methods.octave.networks import Generator
 from octavegan.pyramids import TRAINING

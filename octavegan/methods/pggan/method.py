@@ -9,9 +9,9 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from octavegan.config import OneOrMore, Size, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Adam
 from octavegan.core.plan import Plan, Setup, Stage
-from octavegan.core.sampler import ImageSpec
 from octavegan.errors import InputError
 from octavegan.layers.equalized import EqualLinear
 from octavegan.losses.adversarial import LossSettings

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from octavegan.config import Settings, Size
-from octavegan.core.sampler import ImageSpec
+from octavegan.core.image_spec import ImageSpec
 from octavegan.layers.equalized import (
     EqualConv2d,
     EqualLayer,

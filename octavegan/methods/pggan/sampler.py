@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from octavegan.core.sampler import ImageSpec, Level, Sampler
+from octavegan.core.image_spec import ImageSpec
+from octavegan.core.sampler import Level, Sampler
 from octavegan.methods.pggan.networks import Generator
 from octavegan.pyramids import size_of
 

@@ -8,9 +8,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import nn
 
 from octavegan.config import Size, between
+from octavegan.core.image_spec import ImageSpec
 from octavegan.core.optim import Adam
 from octavegan.core.plan import Plan, Setup, Stage
-from octavegan.core.sampler import ImageSpec
 from octavegan.losses.adversarial import LossSettings
 from octavegan.methods.base import (
     Decay,

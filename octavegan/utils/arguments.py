@@ -1,0 +1,52 @@
+"""Checks a public function's arguments against its annotations, before it does anything."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from octavegan.errors import InputError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Items of a collection are left to the function, since looking might use them up."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            kinds = _kinds(signature.parameters[name].annotation)
+            if int in kinds and float not in kinds and isinstance(value, Real) and value % 1 == 0:
+                bound.arguments[name] = int(value)  # type: ignore[call-overload]  # such as 1e5
+            elif not any(_is_a(value, kind) for kind in kinds):
+                wanted = " or ".join(kind.__name__ for kind in kinds).replace("NoneType", "None")
+                raise InputError(
+                    f"`{name}` of {function.__name__}() must be {wanted}, "
+                    f"and is the {type(value).__name__} {value!r:.60}."
+                )
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def _kinds(annotation: Any) -> list[type]:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType):
+        return [kind for part in get_args(annotation) for kind in _kinds(part)]
+    if origin is Literal:
+        return [type(get_args(annotation)[0])]
+    return [object if annotation in (Any, inspect.Parameter.empty) else origin or annotation]
+
+
+def _is_a(value: object, kind: type) -> bool:
+    if isinstance(value, str):  # which is also a collection, but is never meant as one
+        return kind in (str, object)
+    # NumPy's numbers serve as Python's, 0 and 1 as booleans, and a list as a tuple.
+    looser: dict[type, Any] = {float: Real, bool: Integral, tuple: Iterable}
+    return isinstance(value, looser.get(kind, kind)) or type(value).__name__ == kind.__name__
