@@ -43,12 +43,14 @@ def locate(data: AnyPath) -> str:
     return str(path.resolve())
 
 
-def fingerprint(location: str) -> str:
+def fingerprint(location: str, labels: str | None = None) -> str:
     """Changes whenever a file is added, removed, renamed or rewritten. Reads no contents."""
     if location in NAMES:
         return f"v{demo.VERSION}" if location == "demo" else "official"
     path = Path(location)
     files = containers.walk(path) if path.is_dir() else [("", path.stat())]
+    if labels:
+        files = [*files, ("", Path(labels).stat())]
     digest = hashlib.sha256()
     for name, stat in files:
         if _suffix(name) in CANDIDATES or datasets.is_part(name):
