@@ -23,9 +23,10 @@ register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 # Vector and data formats are left out: some of Pillow's readers for them start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000", "TGA")
-SUFFIXES = frozenset(
+V1_SUFFIXES = frozenset(
     suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS
 ) | {".mpo"}
+SUFFIXES = V1_SUFFIXES | {".dcm", ".dicom", ".ima", ".btf"}
 MAX_PIXELS = 500_000_000
 HUGE_PIXELS = 60_000_000  # such images are decoded one at a time
 MOST_PIXELS_PER_BYTE = 10_000  # a blank 1-bit PNG has about 8,000
@@ -47,7 +48,16 @@ Payload = Path | bytes | IO[bytes] | Image.Image | np.ndarray
 
 
 class Unusable(Exception):
-    """Why an image is skipped."""
+    """Why an image is skipped. A `transient` cause is not the file's own, and is never cached."""
+
+    def __init__(self, reason: str, transient: bool = False) -> None:
+        super().__init__(reason)
+        self.transient = transient
+
+
+def is_transient(error: BaseException) -> bool:
+    """The system's errors have a number, and those that codecs raise for damage have none."""
+    return isinstance(error, OSError) and error.errno is not None
 
 
 class Decoded(NamedTuple):
@@ -150,7 +160,8 @@ def _opened(payload: Payload) -> Iterator[Image.Image]:
     except MemoryError:  # no fault of the file, and a skip would be cached
         raise
     except Exception as error:  # codecs report damage with exceptions of every type
-        raise Unusable(getattr(error, "strerror", None) or str(error).strip()) from None
+        reason = getattr(error, "strerror", None) or str(error).strip()
+        raise Unusable(reason, is_transient(error)) from None
 
 
 def _length(file: Path | bytes | IO[bytes]) -> float:

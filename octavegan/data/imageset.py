@@ -5,7 +5,7 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeInt, field_validator, model_validator
@@ -24,6 +24,8 @@ class DataSettings(SourceSettings):
     max_size: Annotated[int, between(4, MAX_SIDE)] = 1024  # bounds the automatic size
     channels: int | None = None  # automatic: 1 if every image is grey, else 3
     bits: Annotated[int, between(8, 16)] | None = None  # in use in 16-bit files; automatic
+    fit: Literal["crop", "pad"] = "crop"
+    resample: Literal["lanczos", "nearest"] = "lanczos"
     mirror: bool = True
     crop: SizeSetting | None = None  # trains on each image's four corners of this size
     holdout: NonNegativeInt = 0  # images kept out of training; never more than a tenth of them
