@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
+from octavegan.config import flatten
 from octavegan.data import cache, holdout
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
@@ -18,9 +19,11 @@ from octavegan.run import build, restore, transfer
 from octavegan.run.start import new_run, resume_run
 from octavegan.run.worker import run_distributed
 from octavegan.storage.run_dir import Run, locked
+from octavegan.utils.arguments import checked
 from octavegan.utils.files import AnyPath
 
 
+@runtime_checkable
 class Indexable(Protocol):
     """An array, a tensor, a list of images, or a torch Dataset."""
 
@@ -31,6 +34,7 @@ Data = AnyPath | Indexable
 AnySize = int | str | Sequence[int]
 
 
+@checked
 def train(
     data: Data,
     *,
@@ -64,7 +68,7 @@ def train(
     flags |= _data_flags(size, classes, labels, fit)
     inherited = transfer.inherited(from_model) if from_model else None
     file = Path(config) if config else None
-    wanted = compose(preset, file, {**(settings or {}), **flags}, inherited)
+    wanted = compose(preset, file, flatten(settings or {}) | flags, inherited)
 
     def main(ranks: ProcessGroup) -> Run:
         # Whatever can be refused is refused before the images are decoded.
@@ -78,6 +82,7 @@ def train(
     return run_distributed(gpus, wanted.train.device, main)
 
 
+@checked
 def resume(
     run: AnyPath,
     *,
@@ -109,6 +114,7 @@ def resume(
     return run_distributed(gpus, device, main)
 
 
+@checked
 def retrain(
     run: AnyPath,
     level: int | str,
@@ -127,10 +133,10 @@ def retrain(
     By default the level trains for as long as it first did, with the next seed.
     """
     run, target, started = restore.existing(run), _unused_run(out), time.monotonic()
-    if fixed := [name for name in settings or {} if name.startswith(("data.", "start."))]:
+    if fixed := [name for name in flatten(settings or {}) if name.startswith(("data.", "start."))]:
         raise InputError(f"All levels share {fixed[0]}. To change it, train a new run.")
     first, saved = restore.config_of(run, data), restore.checkpoint_of(run)
-    dataset = restore.data_of(run, first, saved, accept_changes=data is not None)
+    dataset, _ = restore.data_of(run, first, saved, accept_changes=data is not None)
     setup = build.make_setup(first.with_overrides({"train.device": "cpu"}), dataset)
     stages = build.make_plan(first, setup, fresh=False).stages
     if not (saved and saved.state.is_finished(stages)):
@@ -142,7 +148,7 @@ def retrain(
     length = {"minutes": share / 60} if unit == "seconds" else {"images": math.ceil(share)}
     start = _flags("start.", level=str(level), model=_absolute(run.model))
     flags = _flags("train.", minutes=minutes, images=images, batch=batch, device=device)
-    given = one_length({**(settings or {}), **flags, **_flags("", seed=seed)})
+    given = one_length(flatten(settings or {}) | flags | _flags("", seed=seed))
     wanted = first.with_overrides(
         _flags("train.", **length) | start | {"seed": first.seed + 1} | given
     )
@@ -150,6 +156,7 @@ def retrain(
     return run_distributed(None, wanted.train.device, main)
 
 
+@checked
 def inspect(
     data: Data,
     *,
@@ -162,7 +169,9 @@ def inspect(
 ) -> ImageSet:
     """The images exactly as `train` would see them: `.pixels`, `.classes`, `.summary()`."""
     flags = _data_flags(size, classes, labels, fit)
-    return _open_images(data, compose(preset, None, {**(settings or {}), **flags}))
+    return holdout.chosen(
+        _open_images(data, compose(preset, None, flatten(settings or {}) | flags))
+    )
 
 
 def _flags(table: str, **values: object) -> dict[str, object]:
@@ -191,4 +200,4 @@ def _unused_run(out: AnyPath | None) -> Run | None:
 def _open_images(data: Data, config: RunConfig) -> ImageSet:
     dataset = cache.prepare_any(data, config.data)
     dataset.labels(config.data.classes)  # refuses unusable classes
-    return holdout.chosen(dataset)
+    return dataset

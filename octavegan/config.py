@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Self, TypeVar, get_args, get_origin
 
 import tomli_w
 import webencodings
@@ -17,6 +17,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationError,
+    model_validator,
 )
 
 from octavegan.errors import InputError, unknown
@@ -70,6 +71,17 @@ SizeSetting = Annotated[Size, PlainValidator(parse_size), PlainSerializer(str)]
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _typed_lists(cls, values: Any) -> Any:
+        """Text is split only where the setting is a list, since a path may hold commas too."""
+        if not isinstance(values, dict):
+            return values
+        lists = [
+            name for name, field in cls.model_fields.items() if _takes_a_list(field.annotation)
+        ]
+        return values | {name: split_list(values[name]) for name in lists if name in values}
+
     def with_overrides(self, changes: Mapping[str, object]) -> Self:
         """A copy with `changes`, keyed by dotted name, checked as a whole."""
         values = flatten(self.model_dump())
@@ -104,7 +116,7 @@ def _complaint(error: ValidationError, values: Mapping[str, object]) -> str:
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in table.items():
-        dotted = prefix + name
+        dotted = f"{prefix}{name}"
         flat |= flatten(value, f"{dotted}.") if isinstance(value, Mapping) else {dotted: value}
     return flat
 
@@ -140,6 +152,20 @@ def parse_assignment(text: str) -> tuple[str, object]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise InputError(f"--set {text} has no value. Write --set key=value.")
-    if value.startswith(("[", "(")) or "," in value:
-        return name, [item.strip() for item in value.strip("[]()").split(",")]
-    return name, value.strip("\"'")
+    return name, _unquoted(value)
+
+
+def split_list(value: object) -> object:
+    """`0,0.9` or `[0, 0.9]` as a list of texts."""
+    if isinstance(value, str) and (value.startswith(("[", "(")) or "," in value):
+        return [_unquoted(item.strip()) for item in value.strip("[]()").split(",")]
+    return value
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] in "\"'" else text
+
+
+def _takes_a_list(annotation: Any) -> bool:
+    is_list = tuple in getattr(get_origin(annotation) or annotation, "__mro__", ())
+    return is_list or any(map(_takes_a_list, get_args(annotation)))

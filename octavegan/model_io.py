@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from octavegan.config import Settings
+from octavegan.config import Settings, read_toml
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError, require_choice
@@ -16,6 +16,7 @@ from octavegan.methods import AnyMethod
 from octavegan.storage import hub
 from octavegan.storage.run_dir import Run
 from octavegan.storage.tensor_files import read_tensors, write_tensors
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import pick_device, to_device
 from octavegan.utils.files import AnyPath
 
@@ -36,6 +37,7 @@ def save(
     write_tensors(path, "model", {"blueprint": config.model_dump(mode="json"), **header}, state)
 
 
+@checked
 def load(model: AnyPath, device: str = "auto", precision: str = "fp32") -> Sampler:
     """Opens a run folder, a `.safetensors` file, or a repository on the Hugging Face hub."""
     require_choice("precision", precision, PRECISIONS)
@@ -61,6 +63,7 @@ def read(model: AnyPath) -> tuple[ModelConfig, Sampler]:
     try:
         table = header.get("blueprint")
         config = ModelConfig.parse(table if isinstance(table, dict) else {})
+        config = _with_reading(config, Run(path.parent))
     except InputError as error:
         raise InputError(
             f"{path} has a setting that this octavegan cannot use: {error} "
@@ -75,4 +78,15 @@ def read(model: AnyPath) -> tuple[ModelConfig, Sampler]:
     if not all(p.is_floating_point() and p.isfinite().all() for p in sampler.parameters()):
         raise InputError(f"The weights in {path} are not all finite numbers. Copy it again.")
     sampler.model_config = config.model_dump(mode="json")
+    sampler.path = path.resolve()
     return config, sampler.float().eval()
+
+
+def _with_reading(config: ModelConfig, run: Run) -> ModelConfig:
+    """The first models do not say how their images were read, but their run's folder does."""
+    if "reading" in config.pictures.model_fields_set or not run.config.is_file():
+        return config
+    data = read_toml(run.config).get("data", {})
+    reading = {"version": 1} | {name: data[name] for name in ("bits", "mirror") if name in data}
+    spec = config.pictures.model_copy(update={"reading": reading})
+    return config.model_copy(update={"pictures": spec})

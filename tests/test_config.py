@@ -76,3 +76,16 @@ def test_an_impossible_value_names_the_whole_range():
         compose("pggan", changes={"method.latent": "0"})
     with pytest.raises(InputError, match="from 0 to 1, but not 1 itself"):
         compose("pggan", changes={"method.ema_decay": 1})
+
+
+@pytest.mark.parametrize("path", ["nets,v2", "[old] nets", "(a),b", "Zoë's", "a=b"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_path_is_never_taken_for_a_list(path, quote):
+    changes = dict([parse_assignment(f"train.weights={quote}{path}{quote}")])
+    assert compose(changes=changes).train.weights == path
+
+
+@pytest.mark.parametrize("text", ["shift,cutout", "[shift, cutout]", '["shift", "cutout"]'])
+def test_a_list_as_people_type_it(text):
+    changes = dict([parse_assignment(f"method.augment={text}")])
+    assert compose(changes=changes).method.augment == ("shift", "cutout")

@@ -16,8 +16,21 @@ class ImageSpec(Settings):
     held_out: HeldOut | tuple[int, str] | None = None
     reading: dict[str, Any] = {"version": 1}  # noqa: RUF012
 
-    def data_settings(self, **changes: object) -> DataSettings:
-        """Those that prepare any image as the model's own were prepared."""
+    @property
+    def held_out_count(self) -> int:
+        if isinstance(self.held_out, HeldOut):
+            return len(self.held_out.digests)
+        return self.held_out[0] if self.held_out else 0
+
+    @property
+    def held_out_is_unseen(self) -> bool:
+        return self.held_out.unseen if isinstance(self.held_out, HeldOut) else True
+
+    def preparation(self) -> dict[str, Any]:
+        """The data settings that prepare any image as the model's own were prepared."""
         crop = self.size if self.uncropped else None
         shape = {"size": self.uncropped or self.size, "crop": crop, "channels": self.channels}
-        return DataSettings.parse(self.reading | shape | changes)
+        return self.reading | shape
+
+    def data_settings(self, **changes: object) -> DataSettings:
+        return DataSettings.parse(self.preparation() | changes)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from octavegan.config import Size
@@ -16,6 +17,7 @@ from octavegan.utils.ops import from_pixels
 DUPLICATE_SHARE, DUPLICATE_RMS = 0.1, 0.02
 BLOCK = 512
 COMPARED = Size(16, 16)
+SURVEYED, COMPONENTS = 2048, 16
 BATCH, BATCH_PIXELS = 32, 2**21
 
 
@@ -50,4 +52,29 @@ def first_duplicates(thumbnails: Tensor) -> Tensor:
         for index, row in zip(block.tolist(), near, strict=True):
             if len(found := (row[:index] & is_first[:index]).nonzero()):
                 firsts[index], is_first[index] = found[0, 0], False
+    return firsts
+
+
+def duplicate_groups(images: Subset) -> np.ndarray:
+    """As `first_duplicates`, for a set of any size.
+
+    A projection only shortens distances, so a tree over a few components finds every candidate.
+    """
+
+    def symmetric(thumbnails: Tensor) -> Tensor:
+        return (thumbnails + thumbnails.flip(3)).flatten(1) / 2
+
+    firsts, some = np.arange(len(images)), thumbnails_of(images, images.fixed_permutation(SURVEYED))
+    reach, axes = reach_of(some), torch.linalg.eigh(symmetric(some).T.cov(correction=0))[1]
+    blocks = np.split(firsts, range(SURVEYED, len(firsts), SURVEYED))
+    points = torch.cat(
+        [symmetric(thumbnails_of(images, b)) @ axes[:, -COMPONENTS:] for b in blocks]
+    )
+    tree = KDTree(points.numpy())
+    for row in np.flatnonzero(tree.query(tree.data, [2], distance_upper_bound=reach)[0] < reach):
+        if firsts[row] == row:
+            near = np.array(tree.query_ball_point(tree.data[row], reach))
+            if len(near := near[(near > row) & (firsts[near] == near)]):
+                pair = thumbnails_of(images, np.array([row])), thumbnails_of(images, near)
+                firsts[near[are_duplicates(*pair, reach)[0].numpy()]] = row
     return firsts

@@ -1,7 +1,7 @@
 """The images that a run keeps out of training, which are known one by one."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,52 +11,63 @@ from octavegan.data.duplicates import are_duplicates, in_batches, reach_of, thum
 from octavegan.data.imageset import ImageSet
 
 BLOCK = 4096
+SPARE = 64  # candidates, in place of those whose duplicates cannot all be held out
 
 
 class HeldOut(Settings):
     """What a model and a checkpoint keep of them."""
 
     digests: tuple[str, ...]  # of each one's pixels, at the size that the run read them at
-    unseen: bool = True  # False if a model that the run started from may have trained on them
+    unseen: bool = (
+        True  # False if this run, or a model that it started from, may have trained on them
+    )
 
 
 def chosen(dataset: ImageSet) -> ImageSet:
     """With up to `settings.holdout` images held out, none of which has a duplicate in training."""
     most = min(dataset.settings.holdout, len(dataset.pixels) // 10)
-    candidates = dataset.view().fixed_permutation(most).tolist()
     if dataset.settings.version == 1:
-        return holding(dataset, set(candidates))
+        return holding(dataset, dataset.view().fixed_permutation(most).tolist())
+    candidates = dataset.view().fixed_permutation(most + SPARE if most else 0).tolist()
     twins, held = _duplicates(dataset, candidates, most), set[int]()
     others = {row for rows in twins.values() if len(rows) <= most for row in rows} - twins.keys()
-    twins |= _duplicates(dataset, sorted(others)[:most], most)
-    for row in candidates:
-        group = twins[row]
-        if all(twins.get(twin) == group for twin in group) and len(held | group) <= most:
+    twins |= _duplicates(dataset, sorted(others)[: 2 * len(candidates)], most)
+    for group in map(twins.__getitem__, candidates):
+        if len(held) + len(group - held) <= most and all(twins.get(t) == group for t in group):
             held |= group
     return holding(dataset, held)
 
 
-def holding(dataset: ImageSet, rows: set[int]) -> ImageSet:
+def holding(dataset: ImageSet, rows: Iterable[int]) -> ImageSet:
     return replace(dataset, held_out=tuple(sorted(rows)))
+
+
+def record(dataset: ImageSet, unseen: bool) -> HeldOut | None:
+    rows = list(dataset.held_out)
+    if dataset.settings.version == 1:  # which did not look for duplicates
+        rows = _without_duplicates_elsewhere(dataset, rows)
+    digests = tuple(dict.fromkeys(_digests(dataset, np.array(rows, np.int64)))) if rows else ()
+    return HeldOut(digests=digests, unseen=unseen) if digests else None
+
+
+def found(dataset: ImageSet, held_out: HeldOut | tuple[int, str] | None) -> list[int]:
+    """The rows that are those images, whatever has been added or removed since."""
+    if isinstance(held_out, HeldOut):
+        wanted, digests = set(held_out.digests), _digests(dataset, np.arange(len(dataset.pixels)))
+        return [row for row, digest in enumerate(digests) if digest in wanted]
+    if not (held_out and dataset.manifest.digest.startswith(held_out[1])):
+        return []
+    rows = dataset.view().fixed_permutation(held_out[0]).tolist()
+    return _without_duplicates_elsewhere(dataset, rows)
 
 
 def with_duplicates(dataset: ImageSet, rows: list[int]) -> set[int]:
     return set(rows).union(*_duplicates(dataset, rows, len(dataset.pixels)).values())
 
 
-def record(dataset: ImageSet, unseen: bool) -> HeldOut | None:
-    digests = tuple(dict.fromkeys(_digests(dataset, np.array(dataset.held_out, np.int64))))
-    return HeldOut(digests=digests, unseen=unseen) if digests else None
-
-
-def found(dataset: ImageSet, held_out: HeldOut | tuple[int, str] | None) -> list[int]:
-    """The rows that are those images, whatever has been added or removed since."""
-    if not isinstance(held_out, HeldOut):
-        count, digest = held_out or (0, "")
-        is_same = dataset.manifest.digest.startswith(digest)
-        return dataset.view().fixed_permutation(count if is_same else 0).tolist()
-    wanted, digests = set(held_out.digests), _digests(dataset, np.arange(len(dataset.pixels)))
-    return [row for row, digest in enumerate(digests) if digest in wanted]
+def _without_duplicates_elsewhere(dataset: ImageSet, rows: list[int]) -> list[int]:
+    twins, held = _duplicates(dataset, rows, len(rows)), set(rows)
+    return [row for row in rows if twins[row] <= held]
 
 
 def _digests(dataset: ImageSet, rows: np.ndarray) -> Iterator[str]:

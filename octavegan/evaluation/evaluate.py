@@ -14,6 +14,7 @@ from octavegan.evaluation.sources import ModelSource, Pair, open_pair
 from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.metrics import msssim, swd
 from octavegan.metrics.features import KINDS, STANDARD, FeatureExtractor, kind_of
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import describe, pick_device
 from octavegan.utils.files import AnyPath
 
@@ -44,6 +45,7 @@ class Evaluation(dict[str, Any]):
             std = f"± {self.scores[f'{name}_std']:.4g}" if f"{name}_std" in self.scores else ""
             real = f"reals: {self.scores[floor]:.4g}" if floor in self.scores else ""
             better = "higher" if names.higher_is_better(name) else "lower"
+            better = "near the reals'" if name == "msssim" else better
             lines.append(f"{name:{width}} {value:11.6g}  {std or real:16} {better} is better")
         details = {name: value for name, value in self.protocol.items() if name != "notes"}
         for name, value in details.items():
@@ -53,6 +55,7 @@ class Evaluation(dict[str, Any]):
         return "\n".join([*lines, *(f"Note: {note}" for note in self.protocol["notes"])])
 
 
+@checked
 def evaluate(
     model: object,
     data: object,
@@ -124,13 +127,13 @@ def _parse_metrics(
     networks = {features.strip().lower().replace("_", "-")} if features else set()
     wanted = set()
     for typed in metrics.split(",") if isinstance(metrics, str) else metrics or ():
-        name = typed.strip().lower().replace("-", "_")
+        name = str(typed).strip().lower().replace("-", "_")
         head, _, tail = name.partition("_")
         if tail.replace("_", "-") in KINDS:
             name = head
             networks.add(tail.replace("_", "-"))
         if (name := SPELLINGS.get(name, name)) and name not in {*METRICS, "fd"}:
-            raise unknown("metric", typed, METRICS)
+            raise unknown("metric", str(typed), METRICS)
         wanted |= {name} - {""}
     if metrics is not None and not wanted:
         raise InputError(f"No metric is named. Choose from: {', '.join(METRICS)}.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -18,9 +19,11 @@ from octavegan.utils.files import cache_root
 
 def embed(source: DatasetSource, count: int, network: FeatureExtractor) -> tuple[Tensor, Tensor]:
     """Features and logits of the source's first `count` pictures, in its own order."""
-    described = source.describe()
+    dataset = source.dataset
     identity = [
-        *map(described.get, ("digest", "preparation", "split")),
+        dataset.manifest.digest,
+        dataset.held_out,
+        source.own_size,
         source.size,
         source.channels,
     ]
@@ -30,7 +33,8 @@ def embed(source: DatasetSource, count: int, network: FeatureExtractor) -> tuple
     with FileLock(f"{path}.lock"):
         known: dict[str, Tensor] = {}
         with suppress(FileNotFoundError, InputError):  # a damaged entry is made again
-            known = read_tensors(path, "features")[1]
+            header, stored = read_tensors(path, "features")
+            known = stored if header.get("checksum") == _checksum(stored) else {}
         if (done := len(known.get("features", ()))) < count:
             more = dict(
                 zip(("features", "logits"), extracted(source, done, count, network), strict=True)
@@ -38,8 +42,12 @@ def embed(source: DatasetSource, count: int, network: FeatureExtractor) -> tuple
             known = {
                 name: torch.cat([known[name], new]) if done else new for name, new in more.items()
             }
-            write_tensors(path, "features", {}, known)
+            write_tensors(path, "features", {"checksum": _checksum(known)}, known)
     return known["features"][:count], known["logits"][:count]
+
+
+def _checksum(tensors: dict[str, Tensor]) -> list[int]:
+    return [zlib.crc32(tensors[name].numpy().tobytes()) for name in sorted(tensors)]
 
 
 def in_source_order(source: ImageSource, values: Tensor) -> Tensor:

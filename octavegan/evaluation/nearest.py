@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from octavegan.config import Size, parse_size
+from octavegan.data.duplicates import duplicate_groups
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError, require_range
 from octavegan.evaluation.feature_cache import embed
@@ -19,6 +20,7 @@ from octavegan.metrics.features import FeatureExtractor
 from octavegan.metrics.neighbours import RANK, Neighbours, copy_threshold, search
 from octavegan.pyramids import TRAINING, size_of
 from octavegan.utils import console
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import pick_device
 from octavegan.utils.files import AnyPath
 from octavegan.utils.ops import from_pixels
@@ -26,7 +28,7 @@ from octavegan.utils.ops import from_pixels
 PIXELS = "pixels"
 MAX_COUNT, CALIBRATING_REALS = 10_000, 500
 MAX_COMPARED_SIDE = 64  # larger pictures are averaged down, so that a slight shift hides no copy
-BLOCK_PIXELS = 2**21
+QUERIES, BLOCK_PIXELS, BLOCK_IMAGES = 1000, 2**21, 2048  # compared at once
 SHOWN_SAMPLES, SHOWN_NEIGHBOURS = 12, 4
 
 
@@ -55,6 +57,7 @@ class NearestResult:
         )
 
 
+@checked
 def nearest(
     model: object,
     data: object,
@@ -79,12 +82,17 @@ def nearest(
     crop = reals.dataset.settings.crop if reals.size == reals.own_size and not network else None
     crops = reals.dataset.view(reals.order, corners=True) if crop else None
     vectors = partial(_features, network) if network else _pixels
-    sides = (fakes, count), (reals, probes)
-    queries = torch.cat([_mirrored(*side, vectors, chosen, network) for side in sides]).to(chosen)
-    own = torch.cat([torch.full((count,), -1), torch.arange(probes)]).to(chosen)
-    rank = min(RANK, int(reals.available) - 1)
-    found = search(queries, _blocks(reals, crops, network, chosen), rank, own)
-
+    groups = torch.from_numpy(duplicate_groups(reals.dataset.view(reals.order))).to(chosen)
+    if len(groups.unique()) < 3:  # such as textures, whose thumbnails are all alike
+        groups = torch.arange(len(groups), device=chosen)
+    rank, parts = min(RANK, len(groups.unique()) - 1), []
+    for source, total in (fakes, count), (reals, probes):
+        for start in range(0, total, QUERIES):
+            rows = torch.arange(start, min(start + QUERIES, total), device=chosen)
+            queries = _mirrored(source, start, len(rows), vectors, chosen, network).to(chosen)
+            own = rows if source is reals else torch.full_like(rows, -1)
+            parts.append(search(queries, _blocks(reals, crops, network, chosen), rank, own, groups))
+    found = Neighbours(*map(torch.cat, zip(*parts, strict=True)))
     closeness, of_reals = found.closeness().split([count, probes])
     threshold, order = copy_threshold(of_reals), closeness.argsort(stable=True).tolist()
     return NearestResult(
@@ -124,13 +132,14 @@ def _pixels(pixels: Tensor) -> Tensor:
 
 def _mirrored(
     source: ImageSource,
+    start: int,
     count: int,
     vectors: Callable[[Tensor], Tensor],
     device: torch.device,
     network: FeatureExtractor | None,
 ) -> Tensor:
     """[count, 2, D]. Mirroring the few queries spares mirroring every training image."""
-    batches = source.batches(count, device, "Samples", batch=network.batch if network else None)
+    batches = source.batches(count, device, "Samples", start, network.batch if network else None)
     return torch.cat([torch.stack([vectors(b), vectors(b.flip(2))], 1) for b in batches])
 
 
@@ -146,7 +155,7 @@ def _blocks(
         yield from (b.to(device) for b in embed(reals, count, network)[0][:, None].split(1024))
         return
     each = len(crops) // count if crops else 1
-    step = max(BLOCK_PIXELS // (each * math.prod(reals.size)), 1)
+    step = max(min(BLOCK_PIXELS // math.prod(reals.size), BLOCK_IMAGES) // each, 1)
     with console.progress_bar("Searching", count) as advance:
         for start in range(0, count, step):
             end = start + step

@@ -109,21 +109,23 @@ class Scorer:
                 "Compare scores at equal counts."
             )
 
-    def _with_std(self, name: str, mean: float, std: float) -> None:
-        self.scores |= {name: mean, f"{name}_std": std}
+    def _with_std(self, name: str, mean: float, std: float | None) -> None:
+        self.scores |= {name: mean} if std is None else {name: mean, f"{name}_std": std}
 
     def parzen(self, draws: int) -> None:
         fakes = self.pair.fakes
         most = PARZEN_IMAGES.get(self.device.type, PARZEN_IMAGES["other"])
         count, side = min(self.real_count, most), self.pair.reals
-        held_out = len(side.unseen) > 1 and side.size == side.own_size
-        reals = torch.tensor(
-            side.view[side.unseen[:count]] if held_out else side.pictures(0, count)
-        )
+        split, pixels = "held out", side.held_out_pictures(count)
+        if len(pixels) < 2:
+            split, pixels = "all", side.pictures(0, count)
+        elif isinstance(fakes, ModelSource) and not fakes.model.image_spec.held_out_is_unseen:
+            split = "held out of its last training only"
+        reals = torch.tensor(pixels)
         images, tuning = from_pixels(reals).to(self.device), max(len(reals) // 4, 1)
         wide = int(min(PARZEN_BASE_FACTOR * draws, fakes.available))
         self.protocol["parzen"] = {
-            "split": "held out" if held_out else "all",
+            "split": split,
             "test_images": len(images) - tuning,
             "validation_images": tuning,
             "samples": wide,
@@ -142,14 +144,16 @@ class Scorer:
                 windows.append(likelihood.level_window(model, level, images, count, self.seed))
             self._parzen("parzen_multiscale", windows, tuning)
             self.protocol["parzen"]["refinements"] = draws
-        self.notes.append(
-            "Parzen needs reals that the model has not seen, and tracks quality poorly."
-        )
+        if split != "held out":
+            self.notes.append(
+                "Parzen needs reals that the model has not seen. It may have seen these."
+            )
+        self.notes.append("Parzen tracks quality poorly.")
 
     def _parzen(self, name: str, windows: list[Window], tuning: int) -> None:
         """The first images tune each window's σ, and the rest are scored."""
         sigmas = [window.of(slice(tuning)).best_sigma() for window in windows]
         terms = map(Window.log_density, (w.of(slice(tuning, None)) for w in windows), sigmas)
-        std, mean = torch.std_mean(torch.stack(list(terms)).sum(0), correction=0)
-        self._with_std(name, mean.item(), std.item())
+        std, mean = torch.std_mean(each := torch.stack(list(terms)).sum(0), correction=0)
+        self._with_std(name, mean.item(), std.item() if len(each) > 1 else None)
         self.protocol["parzen"][f"{name}_sigmas"] = sigmas

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from octavegan.core.sampler import Sampler
 from octavegan.data import cache, holdout
 from octavegan.data.decode import decode
 from octavegan.data.imageset import DataSettings, ImageSet
+from octavegan.errors import InputError
 from octavegan.model_io import load
 from octavegan.storage import hub
 from octavegan.storage.image_files import flattened
@@ -47,8 +49,10 @@ class ImageSource:
         raise NotImplementedError
 
     def pictures(self, start: int, end: int) -> np.ndarray:
-        pixels = self.read(start, end)
-        if self.size == self.own_size:
+        return self._resized(self.read(start, end))
+
+    def _resized(self, pixels: np.ndarray) -> np.ndarray:
+        if self.size == self.own_size or not len(pixels):
             return pixels
         return np.stack([decode(each, self.size).pixels[..., : self.channels] for each in pixels])
 
@@ -69,10 +73,12 @@ class ImageSource:
 
 
 class DatasetSource(ImageSource):
-    def __init__(self, dataset: ImageSet, size: Size | None = None, held_out: int = 0) -> None:
-        """The images that a model held out are no part of the source, and are only `unseen`."""
+    def __init__(self, dataset: ImageSet, size: Size | None = None) -> None:
+        """The images that are held out are no part of the source."""
         self.dataset, self.view = dataset, dataset.view()
-        self.unseen, self.order = np.split(self.view.fixed_permutation(len(self.view)), [held_out])
+        rows = self.view.fixed_permutation(len(self.view))
+        is_held = np.isin(rows, dataset.held_out)
+        self.held_out, self.order = rows[is_held], rows[~is_held]
         self.available = len(self.order)
         self.own_size, self.channels = self.view.size, dataset.channels
         super().__init__(size)
@@ -80,18 +86,20 @@ class DatasetSource(ImageSource):
     def read(self, start: int, end: int) -> np.ndarray:
         return self.view[self.order[start:end]]
 
+    def held_out_pictures(self, count: int) -> np.ndarray:
+        return self._resized(self.view[self.held_out[:count]])
+
     def describe(self) -> dict[str, Any]:
-        crop = self.dataset.settings.crop
+        held, crop = len(self.held_out), self.dataset.settings.crop
         return {
             "source": self.dataset.settings.source or "images in memory",
             "images": len(self.order),
-            "split": f"training, without {len(self.unseen)} held out"
-            if len(self.unseen)
-            else "all",
+            "split": f"training, without {held} held out" if held else "all",
             "skipped": len(self.dataset.manifest.skipped),
             "digest": self.dataset.manifest.digest[:16],
-            "preparation": f"sRGB, Lanczos to cover {self.dataset.size}, centre crop"
-            + (f" to {crop}" if crop else ""),
+            "preparation": f"sRGB, {self.dataset.size}"
+            + (f", centre crop to {crop}" if crop else ""),
+            "reading": self.dataset.reading(),
         }
 
 
@@ -164,20 +172,27 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
     return None
 
 
-def prepared_like(pictures: ImageSpec, data: object) -> ImageSet:
-    """As a model's own training images were."""
-    # STL-10 has other images for training with labels than without.
-    classes = bool(pictures.classes) and isinstance(data, str | os.PathLike)
-    settings = pictures.data_settings(classes=classes)
-    return cache.prepare_any(data, settings)
+def prepared_like(spec: ImageSpec, data: object) -> ImageSet:
+    """As a model's own training images were, with their labels if it has classes and so do they."""
+    if spec.classes:
+        with suppress(InputError):  # any other fault shows again below
+            return cache.prepare_any(data, spec.data_settings(classes=True))
+    return cache.prepare_any(data, spec.data_settings())
 
 
 def reals_for(model: Sampler, data: object, size: Size | None = None) -> DatasetSource:
     """Transparency is compared on white."""
-    dataset = prepared_like(
-        model.image_spec.with_overrides({"channels": min(model.channels, 3)}), data
+    spec = model.image_spec
+    dataset = own = prepared_like(
+        spec.model_copy(update={"channels": min(model.channels, 3)}), data
     )
-    return DatasetSource(dataset, size, len(holdout.found(dataset, model.image_spec.held_out)))
+    if spec.held_out and model.channels == 4:
+        own = prepared_like(spec, data)
+    held = holdout.found(own, spec.held_out)
+    # Given little else, they are a test set of their own.
+    return DatasetSource(
+        holdout.holding(dataset, held if len(held) + 2 <= len(own.pixels) else ()), size
+    )
 
 
 def open_pair(
@@ -201,6 +216,10 @@ def open_pair(
 
 
 def _labels_like(reals: ImageSet, model: Sampler) -> np.ndarray:
-    if not reals.is_labelled or tuple(reals.classes) != model.classes:
-        return np.arange(max(len(model.classes), 1))
-    return reals.labels(True)
+    """Each real's label, if the model knows them all. Otherwise each class once."""
+    index: dict[str | None, int] = {name: label for label, name in enumerate(model.classes)}
+    if index.keys() >= set(reals.manifest.classes):
+        return np.array([index[name] for name in reals.manifest.classes])
+    if model.classes:
+        console.say("The reals do not have the model's classes, so it draws each equally often.")
+    return np.arange(max(len(model.classes), 1))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from octavegan import api
-from octavegan.config import parse_size
+from octavegan.config import flatten, parse_size, split_list
 from octavegan.data import cache, holdout
 from octavegan.errors import Divergence, InputError, require_choice, require_range
 from octavegan.evaluation.evaluate import Evaluation, evaluate
@@ -27,6 +27,7 @@ from octavegan.storage.run_dir import Run, is_vacant, locked
 from octavegan.storage.tensor_files import FORMAT_VERSION, check_version, read_header
 from octavegan.training.reporting.log import read_lines, snapshots
 from octavegan.utils import console
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import describe, pick_device
 from octavegan.utils.files import AnyPath, write_text
 
@@ -34,6 +35,7 @@ MAX_SEEDS, MOST_REFINEMENTS, MOST_SEARCHED = 100, 1000, 500
 OWN_SETTINGS = ("seed", "preset", "train.images", "train.minutes", "train.device")
 
 
+@checked
 def experiment(
     name: str,
     data: api.Data,
@@ -73,7 +75,7 @@ def experiment(
             "weights": str(Path(weights).expanduser().resolve()) if weights else None,
             "precision": precision,
             "small": shortened and not full and pick_device(device).type != "cuda",
-            "settings": json.loads(json.dumps(dict(settings or {}))),
+            "settings": json.loads(json.dumps(flatten(settings or {}))),
         }
     )
     one_length({"train.minutes": minutes, "train.images": images})
@@ -132,7 +134,11 @@ class _Runner:
 
     def _scale(self, seeds: int, started: float) -> budget.Scale:
         path, dataset = self.folder / "experiment.json", self.setups[self.rows[0].name][1]
-        wanted = self.request.model_dump() | {"data": dataset.manifest.digest}
+        wanted = self.request.model_dump()
+        wanted["data"] = dataset.manifest.digest
+        wanted["labels"] = [
+            each.digest(config.data.classes) for config, each in self.setups.values()
+        ]
         if not path.exists():
             console.say("Trying the training and the scoring.")
             scale = budget.fit(self.design, self.request, self.setups, seeds, self._score, started)
@@ -140,8 +146,11 @@ class _Runner:
             write_text(path, json.dumps(stored, indent=2))
         stored = json.loads(path.read_text("utf-8"))
         check_version(path, stored.get("format_version"))
-        if name := next((name for name, value in wanted.items() if stored[name] != value), None):
-            was = "other images" if name == "data" else f"{name} = {stored[name]}"
+        for record in (stored, wanted):  # a list may be given as text
+            record["settings"] = {name: split_list(v) for name, v in record["settings"].items()}
+        if name := next((name for name, v in wanted.items() if stored.get(name, v) != v), None):
+            was = {"data": "other images", "labels": "other labels"}.get(name)
+            was = was or f"{name} = {stored[name]}"
             raise InputError(
                 f"{self.folder} holds an experiment that was begun with {was}. "
                 "Repeat its command to go on with it, or choose another --out."

@@ -34,9 +34,21 @@ def _covariance_root(x: Tensor, mean: Tensor) -> Tensor:
     return values.clamp(min=0).sqrt()[:, None] * vectors.T
 
 
-def kid(a: Tensor, b: Tensor, seed: int) -> tuple[float, float]:
-    """KID's mean and standard deviation over its subsets."""
-    size, random = min(KID_SUBSET_SIZE, len(a), len(b)), np.random.RandomState(seed)
+def kid(a: Tensor, b: Tensor, seed: int) -> tuple[float, float | None]:
+    """KID's mean and standard deviation over its subsets.
+
+    Subsets of over half a set are nearly all the same, so the deviation is then that of halves.
+    """
+    size, half = (min(KID_SUBSET_SIZE, len(a) // parts, len(b) // parts) for parts in (1, 2))
+    estimates = _kid_estimates(a, b, size, seed)
+    if half < 2:
+        return estimates.mean().item(), None
+    varying = estimates if half == size else _kid_estimates(a, b, half, seed)
+    return estimates.mean().item(), varying.std(correction=0).item()
+
+
+def _kid_estimates(a: Tensor, b: Tensor, size: int, seed: int) -> Tensor:
+    random = np.random.RandomState(seed)
     draws = [
         [random.choice(len(x), size, replace=False) for x in (a, b)] for _ in range(KID_SUBSETS)
     ]
@@ -47,8 +59,7 @@ def kid(a: Tensor, b: Tensor, seed: int) -> tuple[float, float]:
         first, second = _members(a, group[:, 0]), _members(b, group[:, 1])
         within = sum(_kernel_sums(*x, *x) - _own_kernel_sums(*x) for x in (first, second))
         estimates.append(within / (size * (size - 1)) - 2 * _kernel_sums(*first, *second) / size**2)
-    std, mean = torch.std_mean(torch.cat(estimates), correction=0)
-    return mean.item(), std.item()
+    return torch.cat(estimates)
 
 
 def _members(x: Tensor, subsets: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,8 +85,8 @@ def inception_splits(count: int) -> int:
     return min(max(count // MIN_SPLIT, 1), IS_SPLITS)
 
 
-def inception_score(logits: Tensor, seed: int) -> tuple[float, float]:
-    """The mean and standard deviation over splits."""
+def inception_score(logits: Tensor, seed: int) -> tuple[float, float | None]:
+    """The mean over splits, and the standard deviation if there are several."""
     order = np.random.RandomState(seed).permutation(len(logits))
     splits = inception_splits(len(logits))
     scores = []
@@ -84,7 +95,7 @@ def inception_score(logits: Tensor, seed: int) -> tuple[float, float]:
         p = logits[torch.from_numpy(rows)].double().softmax(1)
         entropies = torch.special.entr(p.mean(0)).sum(), torch.special.entr(p).sum(1).mean()
         scores.append((entropies[0] - entropies[1]).exp().item())
-    return float(np.mean(scores)), float(np.std(scores))
+    return float(np.mean(scores)), float(np.std(scores)) if splits > 1 else None
 
 
 def neighbour_rank(count: int) -> int:

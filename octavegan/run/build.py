@@ -6,7 +6,7 @@ from pathlib import Path
 from octavegan import extensions, model_io
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Plan, Setup
-from octavegan.data import holdout
+from octavegan.data.holdout import HeldOut
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.group import ProcessGroup
 from octavegan.errors import InputError
@@ -17,24 +17,27 @@ from octavegan.storage.run_dir import Run
 from octavegan.training.job import Job
 from octavegan.training.reporting.report import Report
 from octavegan.utils.devices import pick_device, pick_dtype, tuned_for_training
+from octavegan.utils.files import write_text
 from octavegan.utils.rng import seeded
 
 
-def make_setup(config: RunConfig, dataset: ImageSet, world_size: int = 1) -> Setup:
-    images, held_out = dataset.split()
+def make_setup(
+    config: RunConfig, dataset: ImageSet, held_out: HeldOut | None = None, world_size: int = 1
+) -> Setup:
+    images, validation = dataset.split()
     spec = ImageSpec(
         size=images.size,
         channels=dataset.channels,
         classes=tuple(dataset.classes) if config.data.classes else (),
         uncropped=dataset.size if config.data.crop else None,
-        held_out=holdout.record(dataset, unseen=True),
+        held_out=held_out,
         reading=dataset.reading() | {"mirror": config.data.mirror},
     )
     device = pick_device(config.train.device)
     return Setup(
         image_spec=spec,
         images=images,
-        held_out=held_out,
+        held_out=validation,
         labels=dataset.labels(config.data.classes)[images.rows],
         batch=config.train.batch,
         mirror=config.data.mirror,
@@ -91,6 +94,9 @@ def make_job(
             "digest": dataset.digest(config.data.classes),
             "classes": list(setup.image_spec.classes),
             "channels": setup.image_spec.channels,
+            "reading": dataset.reading(),
+            "held_out": setup.image_spec.model_dump(mode="json")["held_out"],
+            "held_out_rows": list(dataset.held_out),
         },
         run=run,
         report=Report(
@@ -105,5 +111,6 @@ def make_job(
         checkpoint=config.checkpoint,
         log=config.log,
         compiler=compiler_for(config.method, setup) if in_background else None,
+        save_config=lambda: write_text(run.config, config.to_toml()),
         save_model=partial(model_io.save, model_config),
     )

@@ -3,14 +3,18 @@
 from pathlib import Path
 
 from octavegan.config import read_toml
-from octavegan.data import cache, holdout
+from octavegan.data import cache
+from octavegan.data.holdout import HeldOut
 from octavegan.data.imageset import ImageSet
 from octavegan.data.locate import locate
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig
+from octavegan.run import split
 from octavegan.storage.run_dir import Run
 from octavegan.storage.tensor_files import check_version
 from octavegan.training.checkpoint import Checkpoint
+from octavegan.training.reporting.log import snapshots
+from octavegan.utils.console import quoted
 from octavegan.utils.files import AnyPath
 
 
@@ -33,7 +37,9 @@ def checkpoint_of(run: Run) -> Checkpoint | None:
     """None for a run that was killed before its first step, and so can start again."""
     if run.checkpoint.exists():
         return Checkpoint.read(run.checkpoint)
-    if run.latest.exists() and not (run.log.exists() and run.log.stat().st_size == 0):
+    # Before its first step, a run has an empty log and a model that is not yet trained.
+    is_unbegun = run.log.exists() and run.log.stat().st_size == 0
+    if run.best.exists() or snapshots(run) or (run.latest.exists() and not is_unbegun):
         raise InputError(
             f"{run.checkpoint} is missing, and starting again would replace the trained model. "
             "Restore it, or train a new run."
@@ -43,10 +49,13 @@ def checkpoint_of(run: Run) -> Checkpoint | None:
 
 def data_of(
     run: Run, config: RunConfig, saved: Checkpoint | None, accept_changes: bool
-) -> ImageSet:
+) -> tuple[ImageSet, HeldOut | None]:
+    """The images, read and split as they were."""
     settings = config.data.with_overrides({"source": config.data.source or str(run.data.resolve())})
     if saved is None:
-        return holdout.chosen(cache.prepare(settings))
+        return split.for_new_run(cache.prepare(settings), config)
+    if config.data.source:  # a run's own copy is already prepared
+        settings = settings.with_overrides(saved.data.get("reading", {}))
     dataset = cache.prepare(settings, saved.data["fingerprint"])
     if dataset.channels != saved.data["channels"]:  # other data; the nets cannot change to suit it
         settings = settings.with_overrides({"channels": saved.data["channels"]})
@@ -54,11 +63,11 @@ def data_of(
     if not accept_changes and saved.data["digest"] != dataset.digest(settings.classes):
         raise InputError(
             f"The images in {settings.source} have changed since this run was saved. Restore "
-            f"them, or go on with them as they are now: --data {settings.source}"
+            f"them, or go on with them as they are now: --data {quoted(str(settings.source))}"
         )
     if saved.data["classes"] != (dataset.classes if settings.classes else []):
         raise InputError(
             f"This run has the classes {saved.data['classes']}, and the data has "
             f"{dataset.classes}. Give data with the run's classes."
         )
-    return holdout.chosen(dataset)
+    return split.for_resumed_run(dataset, config, saved.data)

@@ -12,7 +12,7 @@ from octavegan import extensions
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.group import SINGLE_PROCESS, ProcessGroup
 from octavegan.presets import RunConfig
-from octavegan.run import build, restore
+from octavegan.run import build, restore, split
 from octavegan.run.worker import StartMessage
 from octavegan.storage.run_dir import Run, locked
 from octavegan.training import loop
@@ -32,7 +32,8 @@ def new_run(
     ranks: ProcessGroup = SINGLE_PROCESS,
 ) -> Run:
     """Without a `run`, it takes a new folder under runs/."""
-    setup = build.make_setup(config, dataset, ranks.world_size)
+    dataset, held_out = split.for_new_run(dataset, config)
+    setup = build.make_setup(config, dataset, held_out, ranks.world_size)
     config = build.resolve_config(config, dataset, setup)
     plan = build.make_plan(config, setup, fresh=True)
     if not (config.train.images or config.train.minutes):
@@ -45,7 +46,7 @@ def new_run(
         run.require_unused()
         if config.data.source is None:
             _store(dataset, run, config.data.classes)
-        write_text(run.config, config.to_toml())
+        job.save_config()
         _train(job, config, dataset, TrainState.at_start(config.train), {}, started)
     return run
 
@@ -61,21 +62,23 @@ def resume_run(
     """`more` is a further length, by dotted name. The caller holds the run's lock."""
     config.method.check(None)
     saved, extension = restore.checkpoint_of(run), config.with_overrides(more).train.length()
-    dataset = restore.data_of(run, config, saved, accept_changes)
-    setup = build.make_setup(config, dataset, ranks.world_size)
+    dataset, held_out = restore.data_of(run, config, saved, accept_changes)
+    is_same_data = saved and saved.data["digest"] == dataset.digest(config.data.classes)
+    setup = build.make_setup(config, dataset, held_out, ranks.world_size)
     plan = build.make_plan(config, setup, fresh=not saved)
     state, optimizer_state = TrainState.at_start(config.train), {}
     if saved:
         saved.restore(plan)
         state, optimizer_state = saved.state, saved.optimizers
     del saved  # a second copy of every weight
-    write_text(run.config, config.to_toml())
     if more:
         if state.is_finished(plan.stages) and len(plan.stages) > 1 and plan.stages[0].metric:
             console.say("Only the last level trains further; `octavegan retrain` takes the others.")
         state.extend(*extension)
     elif state.is_finished(plan.stages):
         console.say(f"{run.path} is finished. Add --minutes or --images to train it further.")
+        if accept_changes and is_same_data:  # it has only moved
+            write_text(run.config, restore.config_of(run, config.data.source).to_toml())
         return
     job = build.make_job(run, config, dataset, setup, plan, ranks)
     _train(job, config, dataset, state, optimizer_state, started)

@@ -12,6 +12,7 @@ from octavegan import model_io
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Plan, Stage
 from octavegan.core.sampler import Sampler
+from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig
 from octavegan.storage.run_dir import Run
@@ -27,8 +28,9 @@ def inherited(given: AnyPath) -> dict[str, object]:
         "preset": stored.preset,
         "start.model": str(path.resolve()),
         "start.levels": len(source.levels(source.draw([0]), source.labels([0], None))),
-        "data.size": spec.uncropped or spec.size,
-        "data.crop": spec.size if spec.uncropped else None,
+        **{f"data.{name}": value for name, value in spec.preparation().items()},
+        "data.version": DataSettings().version,
+        **({"data.holdout": spec.held_out_count} if spec.held_out else {}),
         "data.channels": None if spec.channels == 1 else spec.channels,
         "method.kind": method.kind,
         **{f"method.{name}": attrgetter(name)(method) for name in method.SHAPE},

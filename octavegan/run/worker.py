@@ -49,8 +49,8 @@ def _work(ranks: ProcessGroup) -> Any:
         run, config, saved, registered = message
         extensions.deserialize(registered)
         with console.silenced():
-            dataset = restore.data_of(run, config, saved, accept_changes=False)
-            setup = build.make_setup(config, dataset, ranks.world_size)
+            dataset, held_out = restore.data_of(run, config, saved, accept_changes=False)
+            setup = build.make_setup(config, dataset, held_out, ranks.world_size)
             saved.restore(plan := build.make_plan(config, setup, fresh=False))
             job = build.make_job(run, config, dataset, setup, plan, ranks)
             loop.train(job, saved.state, saved.optimizers)

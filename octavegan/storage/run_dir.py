@@ -1,6 +1,5 @@
 """The files of a run, and the lock that gives them one writer."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from octavegan.errors import InputError
 from octavegan.storage.tensor_files import read_header
+from octavegan.utils.console import quoted
 from octavegan.utils.files import PARTIAL
 
 LOCK = ".lock"
@@ -46,7 +46,7 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"octavegan resume {shlex.quote(str(self.path))}"
+        return f"octavegan resume {quoted(str(self.path))}"
 
     def best_record(self) -> dict[str, Any]:
         """How the best model was chosen. A damaged one has no record, and is simply replaced."""

@@ -10,6 +10,7 @@ from types import FrameType
 
 from octavegan.distributed.group import ProcessGroup
 from octavegan.training.state import TrainState
+from octavegan.utils.console import console
 
 
 class Clock:
@@ -41,10 +42,15 @@ def deferred_signals() -> Iterator[list[int]]:
     received: list[int] = []
     # Only the main thread may handle signals.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+    hangup = getattr(signal, "SIGHUP", None)  # the terminal was closed
+    if is_main and hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # as under nohup
+        numbers.append(hangup)
 
     def note(number: int, frame: FrameType | None) -> None:
-        if received:
+        if number == hangup:  # it often comes twice, and writing would now fail
+            console.quiet = True
+        elif received:
             raise KeyboardInterrupt
         received.append(number)
 

@@ -1,5 +1,7 @@
 """What a run does between steps: logs, scores, draws and saves. Only rank 0 writes."""
 
+from dataclasses import replace
+
 from octavegan.training import recovery
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.clock import Clock
@@ -22,6 +24,9 @@ class Hooks:
         self.log = Log(job.run, state.images) if job.ranks.is_main else None
         self.roll_backs: list[str] = []
         self.prepared_at: tuple[int, ...] = ()
+        # A resumed run keeps its settings and its checkpoint until a step has worked.
+        self.resumed_at = replace(state) if state.images else None
+        self.has_saved_config = False
         self.restart()
 
     def restart(self) -> None:
@@ -31,6 +36,8 @@ class Hooks:
 
     def after_step(self, step: Step, mode: str, images_before: int) -> None:
         job, now = self.job, self.state.seconds
+        if self.resumed_at:
+            self.save(step)
         over = self.state.stage_is_over(self.stages)
         score = self.validator.is_due(images_before, over)
         keep = self._snapshots_due() > self.snapshots
@@ -73,16 +80,23 @@ class Hooks:
 
     def save(self, step: Step) -> None:
         job, plan = self.job, self.job.plan
+        if self.resumed_at and self.resumed_at.images == self.state.images:
+            return
         self._prepare_sampler(step)
         if job.ranks.is_main:
             # The model goes first: a checkpoint that says "finished" then vouches for it.
             job.save_model(job.run.latest, plan.sampler.state_dict(), {})
             optimizers = step.optimizer_state() if self.state.steps else {}
             Checkpoint.of(plan, self.state, job.data_identity, optimizers).write(job.run.checkpoint)
+            if not self.has_saved_config:
+                job.save_config()
+        self.resumed_at, self.has_saved_config = None, True
         # Counted from the end of a slow save, so that saving cannot crowd out training.
         self.last_save = self.clock.seconds()
 
     def rolled_back(self, notice: str) -> None:
+        if self.resumed_at:  # the checkpoint does not yet know of an extension
+            vars(self.state).update(vars(self.resumed_at), retries=self.state.retries)
         console.say(notice)
         self.roll_backs.append(notice)
         if self.log:

@@ -28,5 +28,6 @@ class Job:
     checkpoint: CheckpointSettings
     log: LogSettings
     compiler: Compiler | None
+    save_config: Callable[[], None]
     # Takes a path, the sampler's state, and further entries for the file's header.
     save_model: Callable[[Path, Mapping[str, Tensor], Mapping[str, Any]], None]

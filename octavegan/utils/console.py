@@ -1,5 +1,8 @@
 """Notices and progress bars, on standard error. Text is never read as markup."""
 
+import re
+import shlex
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -70,3 +73,10 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(word: str) -> str:
+    """For a command that the user may paste into this platform's shell."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    return word if re.fullmatch(r"[\w.:\\/-]+", word) else f'"{word}"'

@@ -2,13 +2,15 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy import ndimage
 
 import octavegan
 from octavegan import InputError
 from octavegan.evaluation import nearest, sources
-from tests.helpers import drawings, noise_images, tiny_plan, train_tiny
+from octavegan.metrics.neighbours import search
+from tests.helpers import dino_folder, drawings, noise_images, tiny_plan, train_tiny
 
 
 def test_a_model_scores_as_its_own_samples_do(monkeypatch):
@@ -38,8 +40,8 @@ def test_parzen_gets_the_held_out_images_and_other_metrics_the_rest():
     run = train_tiny(images, preset="lapgan")
     held_out = octavegan.inspect(images, preset="lapgan").split()[1].rows
     reals = sources.reals_for(octavegan.load(run), images)
-    assert (sorted(reals.unseen), reals.available) == (held_out.tolist(), 36)
-    for data, split, tested in ((images, "held out", 3), (images[:20], "all", 15)):
+    assert (sorted(reals.held_out), reals.available) == (held_out.tolist(), 36)
+    for data, split, tested in ((images, "held out", 3), (noise_images(20, 32, seed=1), "all", 15)):
         details = octavegan.evaluate(run, data, metrics="parzen", parzen_samples=2).protocol[
             "parzen"
         ]
@@ -125,3 +127,55 @@ def test_skipped_files_are_named(photos, capsys):
     report = octavegan.evaluate(photos, photos, metrics="swd")
     assert (report.protocol["reals"]["skipped"], report.protocol["size"]) == (1, [16, 16])
     assert "broken.png" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("copies", [10, 300])
+def test_a_picture_that_the_reals_repeat_is_still_seen_to_be_copied(copies, monkeypatch):
+    monkeypatch.setattr(nearest, "BLOCK_IMAGES", 64)
+    monkeypatch.setattr(nearest, "QUERIES", 7)
+    random, images = np.random.default_rng(0), drawings()[:100]
+
+    def resaved(count, reach):
+        noise = random.integers(-reach, reach + 1, (count, *images.shape[1:]))
+        return (images[0] + noise).clip(0, 255).astype(np.uint8)
+
+    repeats = resaved(copies, 1)
+    repeats[::2] = repeats[::2, :, ::-1]
+    fakes = np.concatenate([resaved(10, 3), noise_images(10, 32)])
+    found = octavegan.nearest(fakes, np.concatenate([images, repeats]))
+    assert sorted(int(m["sample"]) for m in found.matches if m["copy"]) == list(range(10))
+    assert np.abs(found.columns["real 2"][0].astype(int) - images[0]).mean() > 5
+
+
+def test_neighbours_are_the_nearest_of_each_group_whatever_the_blocks():
+    random = torch.Generator().manual_seed(0)
+    reals, queries = torch.randn(90, 1, 5, generator=random), torch.randn(8, 2, 5, generator=random)
+    groups = torch.randint(40, (90,), generator=random)
+    distances = torch.cdist(queries, reals[:, 0]).amin(1)
+    by_group = torch.stack([distances[:, groups == g].amin(1) for g in groups.unique()], 1)
+    for block in (1, 13, 90):
+        found = search(queries, reals.split(block), 10, torch.full((8,), -1), groups)
+        torch.testing.assert_close(found.distances, by_group.sort().values[:, :10])
+
+
+def test_a_datasets_labels_give_the_classes_their_frequencies(photos):
+    model = octavegan.load(train_tiny(photos, classes=True))
+    for labels, share in ((["cold"] * 9 + ["warm"], 0.1), (["warm"] * 10, 1), ([None] * 10, 0.5)):
+        data = [(x, y) if y else x for x, y in zip(noise_images(10), labels, strict=True)]
+        samples = sources.open_pair(model, data, None, model.device, seed=0).fakes
+        assert samples.inputs(range(1000))[1].float().mean() == pytest.approx(share, abs=0.04)
+
+
+def test_msssim_is_not_said_to_be_better_when_lower():
+    text = octavegan.evaluate(noise_images(4, 32), drawings()[:4], metrics="msssim").as_text()
+    assert text.splitlines()[0].endswith("near the reals' is better")
+
+
+def test_cached_features_that_are_damaged_are_made_again(tmp_path):
+    def score():
+        options = {"metrics": "fid", "features": "dinov2", "weights": dino_folder()}
+        return octavegan.evaluate(noise_images(2), drawings()[:2], **options).scores
+
+    first, (path,) = score(), (tmp_path / "cache" / "features").glob("*.safetensors")
+    path.write_bytes(path.read_bytes()[:-1000] + bytes(1000))
+    assert score() == first

@@ -191,3 +191,14 @@ def test_a_bad_request_is_refused_before_any_row_trains(photos, options, message
     with pytest.raises(InputError, match=message):
         run("selfsup-patches", photos, **options)
     assert not Path("out/runs").exists()
+
+
+def test_an_experiment_does_not_go_on_with_other_labels(monkeypatch):
+    monkeypatch.setattr(budget, "fit", lambda *_: budget.Scale(images=1, count=2))
+    for part in ("_measured", "_write"):
+        monkeypatch.setattr(f"octavegan.experiments.run._Runner.{part}", lambda *_: None)
+    two, four = ([(x, i % n) for i, x in enumerate(noise_images(8))] for n in (2, 4))
+    for epochs in (["3", "1"], "3,1"):
+        run("lapgan-likelihood", two, settings={"method.epochs": epochs})
+    with pytest.raises(InputError, match="other labels"):
+        run("lapgan-likelihood", four, settings={"method.epochs": "3,1"}, seeds=[0, 1])

@@ -168,7 +168,7 @@ def test_without_the_frozen_network_it_stops_before_reading_the_data(photos, mon
         raise ConnectionError("no network")
 
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
-    with pytest.raises(InputError, match=r"no network\n.*--weights.*--preset octave-scratch"):
+    with pytest.raises(InputError, match=r"no network.*\n.*--weights.*--preset octave-scratch"):
         octavegan.train(photos)
     assert not (photos.parent / "cache").exists()
 

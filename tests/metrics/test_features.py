@@ -49,7 +49,23 @@ def test_frechet_distance_matches_scipy(counts):
 def test_kid_matches_torch_fidelity(counts):
     a, b = (x.double() for x in clouds(*counts))
     expected = kid_features_to_metric(a, b, kid_subset_size=min(counts), rng_seed=3, verbose=False)
-    assert distributions.kid(a, b, 3) == pytest.approx(list(expected.values()))
+    halves = kid_features_to_metric(
+        a, b, kid_subset_size=min(counts) // 2, rng_seed=3, verbose=False
+    )
+    mean, std = expected["kernel_inception_distance_mean"], halves["kernel_inception_distance_std"]
+    assert distributions.kid(a, b, 3) == pytest.approx((mean, std))
+
+
+def test_kids_spread_on_a_small_set_is_about_its_true_error():
+    random = torch.Generator().manual_seed(0)
+    sets = torch.randn(40, 2, 30, 8, generator=random)
+    means, spreads = np.array([distributions.kid(a, b + 0.5, 0) for a, b in sets]).T
+    assert 0.6 < spreads.mean() / means.std() < 1.7
+
+
+def test_no_spread_is_claimed_from_one_estimate():
+    a, b = clouds(199, 3)
+    assert distributions.inception_score(a, 0)[1] is distributions.kid(a, b, 0)[1] is None
 
 
 def test_inception_score_matches_torch_fidelity():

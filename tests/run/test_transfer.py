@@ -1,5 +1,7 @@
 """Fine-tuning with --from."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -89,3 +91,17 @@ def test_an_impossible_pairing_names_the_setting(preset, flags, settings, named,
     with pytest.raises(InputError, match=named):
         tune(train_tiny(photos, preset=preset), photos, settings, out="new", **flags)
     assert not (photos.parent / "new").exists()
+
+
+def test_fine_tuning_keeps_mirroring_off_unless_told():
+    first = train_tiny(noise_images(4), {"data.mirror": False})
+    assert "mirror = false" in tune(first.model, noise_images(4)).config.read_text()
+    assert "mirror = true" in tune(first, noise_images(4), {"data.mirror": True}).config.read_text()
+
+
+def test_a_stored_model_learns_from_its_run_how_its_images_were_read():
+    stored = Path(__file__).parents[1] / "stored" / "v1-ss-sscgan"
+    config = tune(
+        stored, list(zip(noise_images(4), "abab", strict=True)), classes=True
+    ).config.read_text()
+    assert ("mirror = false" in config, "version = 2" in config) == (True, True)

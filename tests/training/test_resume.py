@@ -363,3 +363,77 @@ def test_a_full_disk_spares_what_was_saved(photos, monkeypatch, writes_left):
     assert not list(run.path.rglob("*.partial"))
     assert octavegan.load(run).sample([0]).std() > 0
     assert read_log(octavegan.resume(run, images=4))[-1]["images"] > 64
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in (run.config, run.checkpoint, run.latest, run.best)}
+
+
+@pytest.mark.parametrize("left", ["best", "snapshots"])
+def test_no_trained_model_is_lost_to_starting_again(photos, left):
+    run = train_tiny(photos, {"checkpoint.snapshots": 2})
+    run.checkpoint.unlink(), run.latest.unlink()
+    shutil.rmtree(run.snapshots) if left == "best" else run.best.unlink()
+    with pytest.raises(InputError, match="is missing"):
+        octavegan.resume(run)
+
+
+@pytest.mark.parametrize("failing", ["__init__", "__call__"])
+def test_a_resume_that_fails_leaves_the_run_as_it_was(photos, monkeypatch, failing):
+    run, before = (run := train_tiny(photos)), contents(run)
+    np.save("other.npy", noise_images(6))
+    with monkeypatch.context() as short:
+        short.setattr(Step, failing, lambda *_: torch.empty(2**60, dtype=torch.uint8))
+        with pytest.raises(TrainingError, match="out of memory"):
+            octavegan.resume(run, data="other.npy", batch=64, images=8)
+    octavegan.resume(run, data="other.npy", batch=64)  # finished, so nothing happens
+    assert contents(run) == before
+    octavegan.resume(run, data="other.npy", batch=8, images=8)
+    assert read_log(octavegan.resume(run, images=1))[-1]["images"] == 80
+
+
+def test_an_extension_whose_first_step_diverges_is_still_trained(photos, at_images):
+    run = train_tiny(photos)
+    at_images(64, lambda step: step.parameters["g"][0].data.fill_(np.nan))
+    last = read_log(octavegan.resume(run, images=16))[-1]
+    assert (last["images"], last["retries"]) == (80, 1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_closing_the_terminal_saves(photos):
+    run, (terminal, its_end) = Run(photos.parent / "run"), os.openpty()
+    flags = [
+        "--out=run",
+        "--images=1000000",
+        "--size=4",
+        "--set=train.mode=eager",
+        "--set=log.seconds=0",
+    ]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
+    with subprocess.Popen([*COMMAND, "train", photos, *flags, *TINY_FLAGS], **streams) as process:
+        while not run.log.exists() or run.log.read_text().count("\n") < 3:
+            assert process.poll() is None
+            time.sleep(0.02)
+        os.close(terminal), os.close(its_end)
+        for _ in range(2):  # from the system, and from the shell
+            process.send_signal(signal.SIGHUP)
+            time.sleep(0.001)
+    assert process.returncode == 129
+    assert Checkpoint.read(run.checkpoint).state.images == read_log(run)[-1]["images"] > 0
+
+
+def test_under_nohup_a_hangup_is_ignored(photos, at_images):
+    at_images(8, lambda step: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert read_log(train_tiny(photos))[-1]["images"] == 64
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.parametrize(
+    ("path", "typed"), [(r"runs\my-001", r"runs\my-001"), (r"C:\R&D\a b", r'"C:\R&D\a b"')]
+)
+def test_the_resume_command_suits_windows(path, typed, monkeypatch):
+    monkeypatch.setattr("octavegan.utils.console.sys", types.SimpleNamespace(platform="win32"))
+    assert Run(path).resume_command == f"octavegan resume {typed}"
