@@ -2,11 +2,12 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,13 +15,16 @@ from octavegan.errors import InputError, Interrupted
 from octavegan.utils import console
 from octavegan.utils.files import printable, unused
 
-MAX_SEEDS = 10_000_000
 STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
+
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a different earlier result at --out.")
+]
 
 
 def parse_seeds(text: str) -> list[int]:
     """Reads "7", "0-99" or "1,2,10-12". Ranges include both ends."""
-    from octavegan.core.sampler import MAX_SEED
+    from octavegan.core.latent import MAX_SEED, MAX_SEEDS
 
     seeds: list[int] = []
     for part in filter(str.strip, text.split(",")):
@@ -65,7 +69,8 @@ def target(out: Path | None, default: str) -> Path:
 
 
 def result(text: str) -> None:
-    typer.echo(printable(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    typer.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def run_result(path: Path) -> None:

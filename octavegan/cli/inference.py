@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import keywords, parse_seeds, result, target
+from octavegan.cli.common import Overwrite, keywords, parse_seeds, result, target
 from octavegan.utils import console
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def sample(
     batch: flags.Batch = None,
     precision: Precision = "fp32",
     device: flags.Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw pictures from a trained model."""
     options = keywords(locals(), *MODEL_AND_SEEDS)
@@ -72,6 +73,7 @@ def interpolate(
     truncation: Truncation = 1.0,
     precision: Precision = "fp32",
     device: flags.Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Walk from one seed's picture to the next."""
     options = keywords(locals(), *MODEL_AND_SEEDS)
@@ -88,12 +90,14 @@ def levels(
     draws: Annotated[int, Option(help="Rows per seed, all from its coarse start.")] = 1,
     class_name: flags.ClassName = None,
     device: flags.Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show pictures being built up, scale by scale."""
     from octavegan.inference import outputs
 
     chosen, out = _chosen(latents, seeds, "0-7"), target(out, "levels.png")
-    outputs.write_levels(octavegan.load(model, device or "auto"), chosen, out, draws, class_name)
+    sampler = octavegan.load(model, device or "auto")
+    outputs.write_levels(sampler, chosen, out, draws, class_name, overwrite)
     result(str(out))
 
 
@@ -107,13 +111,14 @@ def refine(
     ] = None,
     class_name: flags.ClassName = None,
     device: flags.Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Enlarge your own image through a LAPGAN's pyramid, which invents its detail."""
     from octavegan.inference import outputs
 
     chosen, out = parse_seeds(seeds), target(out, "refined.png")
     sampler = octavegan.load(model, device or "auto")
-    outputs.write_refined(sampler, image.expanduser(), chosen, out, start, class_name)
+    outputs.write_refined(sampler, image.expanduser(), chosen, out, start, class_name, overwrite)
     result(str(out))
 
 
@@ -124,12 +129,13 @@ def project(
     steps: Annotated[int, Option(help="Of the search.")] = 400,
     class_name: flags.ClassName = None,
     device: flags.Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find the latent of a given picture, for `sample --latent` and `interpolate --latent`."""
     from octavegan.inference import outputs
 
     sampler, out = octavegan.load(model, device or "auto"), target(out, "projection")
-    found = outputs.write_projection(sampler, image.expanduser(), out, steps, class_name)
+    found = outputs.write_projection(sampler, image.expanduser(), out, steps, class_name, overwrite)
     its_class = f", as a picture of the class {found.latent.class_name}" if sampler.classes else ""
     console.say(f"Reproduced with a PSNR of {found.psnr:.1f} dB{its_class}.")
     result(str(out))
@@ -141,15 +147,11 @@ def export(
         Path | None, Option(help="A .safetensors or .onnx file. Default: a new .safetensors.")
     ] = None,
     half: Annotated[bool, Option("--half", help="16-bit weights, for half the size.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a model as one file that stands alone."""
-    result(
-        str(
-            octavegan.export(
-                octavegan.load(model, "cpu"), target(out, "model.safetensors"), half=half
-            )
-        )
-    )
+    out = target(out, "model.safetensors")
+    result(str(octavegan.export(model, out, half=half, overwrite=overwrite)))
 
 
 COMMANDS = [sample, interpolate, levels, refine, project, export]

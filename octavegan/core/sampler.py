@@ -1,6 +1,8 @@
 """What every method's trained generator looks like from outside."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from octavegan.core.image_spec import ImageSpec
+from octavegan.core.latent import MAX_SEED as MAX_SEED
 from octavegan.core.latent import Latent, Seed, listed
 from octavegan.errors import InputError, require_choice, require_range
+from octavegan.utils.arguments import checked, described
 from octavegan.utils.devices import no_tf32, sampling_batch
 from octavegan.utils.ops import to_pixels
 from octavegan.utils.parallel import in_parallel
 
-MAX_SEED = 2**32 - 1
-W_AVG_SAMPLES = 256
+W_AVG_SAMPLES, W_AVG_CLASSES = 256, 4  # latents for each class, and classes at a time
 MAX_TRUNCATION = 4
 THREADED_NOISE = 2**14  # values per seed, from which drawing them in parallel pays
 
@@ -49,14 +52,19 @@ class Sampler(nn.Module):
         self.latent_size = noise_size
         self.precision: torch.dtype | None = None  # of its layers, if not that of the noise
         self.model_config: dict[str, Any] = {}  # the settings that it was loaded with
+        self.path: Path | None = None  # the file that it was loaded from
+        self._means: dict[int, Tensor] | None = None  # by class; see `keeping_means`
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def is_pixel_art(self) -> bool:
+        return self.image_spec.reading.get("resample") == "nearest"
+
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
-        if labels is None and self.classes:
-            raise InputError("This model has classes. Give their indices as `labels`.")
+        self._check_inputs(noise, labels)
         labels = torch.zeros_like(noise[:, 0]).long() if labels is None else labels
         return self.generate(noise, labels)
 
@@ -83,13 +91,24 @@ class Sampler(nn.Module):
         """`mapping(latents, labels)`, at `psi` times its distance from its class's mean."""
         if psi == 1:
             return mapping(noise, labels)
-        normals = np.random.RandomState(0).standard_normal((W_AVG_SAMPLES, self.latent_size))
-        latents = torch.from_numpy(normals).to(noise)
-        present, indices = labels.unique(return_inverse=True)
-        means = torch.stack(
-            [mapping(latents, label.expand(len(latents))).mean(0) for label in present]
-        )
-        return torch.lerp(means[indices], mapping(noise, labels), psi)
+        means, classes = {} if self._means is None else self._means, labels.tolist()
+        if missing := sorted(set(classes) - means.keys()):
+            normals = np.random.RandomState(0).standard_normal((W_AVG_SAMPLES, self.latent_size))
+            latents = torch.from_numpy(normals).to(noise)
+            for some in labels.new_tensor(missing).split(W_AVG_CLASSES):
+                mapped = mapping(latents.repeat(len(some), 1), some.repeat_interleave(len(latents)))
+                found = mapped.unflatten(0, (len(some), -1)).mean(1)
+                means.update(zip(some.tolist(), found, strict=True))
+        return torch.lerp(torch.stack([means[c] for c in classes]), mapping(noise, labels), psi)
+
+    @contextmanager
+    def keeping_means(self) -> Iterator[None]:
+        """Within it, truncation finds each class's mean once. Later, the weights may change."""
+        outer, self._means = self._means, {} if self._means is None else self._means
+        try:
+            yield
+        finally:
+            self._means = outer
 
     def projection_starts(self, target: Tensor, labels: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
         """Batches of noise and labels, from among `labels`, that may draw near to `target`."""
@@ -104,36 +123,45 @@ class Sampler(nn.Module):
         """Latents `share` [N, 1] of the way from one to another."""
         return nlerp(start, end, share)
 
-    def draw(self, seeds: Sequence[Seed], variant: int = 0) -> Tensor:
+    @checked
+    def draw(self, seeds: Iterable[Seed], variant: int = 0) -> Tensor:
         """The noise of each seed, [N, noise_size], on the CPU. Each variant is independent."""
-        noise = np.empty((len(seeds), self.noise_size), np.float32)
+        require_range("variant", variant, 0, MAX_SEED)
+        some = listed(seeds)
+        noise = np.empty((len(some), self.noise_size), np.float32)
 
         def fill(rows: np.ndarray) -> None:
             # RandomState is the one stream that NumPy promises never to change.
             stream = np.random.RandomState()
             for row in rows:
-                noise[row] = self._noise_of(seeds[row], variant, stream)
+                noise[row] = self._noise_of(some[row], variant, stream)
 
         if self.noise_size < THREADED_NOISE:
-            fill(np.arange(len(seeds)))
+            fill(np.arange(len(some)))
         else:
-            list(in_parallel(fill, np.arange(len(seeds))[:, None]))
+            list(in_parallel(fill, np.arange(len(some))[:, None]))
         return torch.from_numpy(noise)
 
-    def labels(self, seeds: Sequence[Seed], class_name: str | None) -> Tensor:
+    @checked
+    def labels(self, seeds: Iterable[Seed], class_name: str | None = None) -> Tensor:
         """The named class for all. With no name, a latent has its own and seeds take turns."""
-        return torch.tensor([self._label_of(seed, class_name) for seed in seeds])
+        seeds = listed(seeds)
+        if class_name is not None:
+            return torch.full((len(seeds),), self._index_of(class_name))
+        return torch.tensor([self._label_of(seed) for seed in seeds], dtype=torch.int64)
 
-    def _label_of(self, seed: Seed, class_name: str | None) -> int:
-        if class_name is None:
-            if not isinstance(seed, Latent):
-                return seed % max(len(self.classes), 1)
-            return 0 if seed.class_name is None else self._label_of(seed, seed.class_name)
+    def _label_of(self, seed: Seed) -> int:
+        if not isinstance(seed, Latent):
+            return seed % max(len(self.classes), 1)
+        return 0 if seed.class_name is None else self._index_of(seed.class_name)
+
+    def _index_of(self, class_name: str) -> int:
         if not self.classes:
             raise InputError("This model has no classes. Drop --class, or train with --classes.")
         require_choice("class", class_name, self.classes)
         return self.classes.index(class_name)
 
+    @checked
     def batch_size(self, requested: int | None = None) -> int:
         if requested is None:
             return sampling_batch(self.device, self.size.width * self.size.height)
@@ -141,6 +169,7 @@ class Sampler(nn.Module):
             raise InputError(f"A batch of {requested} is impossible. Use 1 or more.")
         return requested
 
+    @checked
     def sample(
         self,
         seeds: Iterable[Seed],
@@ -152,9 +181,10 @@ class Sampler(nn.Module):
         """One uint8 picture per seed, [N, H, W, C]."""
         seeds, done = listed(seeds), 0
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
-        for noise, labels in self.batches(seeds, class_name, batch):
-            pictures[done : done + len(noise)] = self.render(noise, labels, truncation)
-            done += len(noise)
+        with self.keeping_means():
+            for noise, labels in self.batches(seeds, class_name, batch):
+                pictures[done : done + len(noise)] = self.render(noise, labels, truncation)
+                done += len(noise)
         return pictures
 
     def batches(
@@ -166,11 +196,13 @@ class Sampler(nn.Module):
             yield self.draw(some).to(self.device), self.labels(some, class_name).to(self.device)
 
     @torch.no_grad()
+    @checked
     def render(
         self, noise: Tensor, labels: Tensor, truncation: float = 1.0, fine: Tensor | None = None
     ) -> np.ndarray:
         """One batch of noise and labels, from any device, as uint8 pictures [N, H, W, C]."""
         require_range("--truncation", truncation, 0, MAX_TRUNCATION)
+        self._check_inputs(noise, labels)
         noise, labels = noise.to(self.device), labels.to(self.device)
         with no_tf32():
             images = self.generate_truncated(
@@ -178,9 +210,28 @@ class Sampler(nn.Module):
             )
         return to_pixels(images).cpu().numpy()
 
+    def _check_inputs(self, noise: object, labels: object) -> None:
+        is_real = isinstance(noise, Tensor) and noise.is_floating_point()
+        if not (isinstance(noise, Tensor) and is_real and noise.shape[1:] == (self.noise_size,)):
+            raise InputError(
+                f"`noise` must be a float tensor [N, {self.noise_size}], as `draw` gives, "
+                f"and is {described(noise)}."
+            )
+        if not self.classes:
+            return
+        is_index = isinstance(labels, Tensor) and labels.dtype in (torch.int64, torch.int32)
+        if not (isinstance(labels, Tensor) and is_index and labels.shape == noise.shape[:1]):
+            raise InputError(
+                "This model has classes. Give their indices as `labels`, an int64 tensor [N]; "
+                f"it is {described(labels)}."
+            )
+        # An export cannot read values, and on a GPU reading them would wait for all earlier work.
+        if labels.is_cpu and not torch.compiler.is_compiling() and len(labels):
+            for label in labels.aminmax():
+                require_range("Label", int(label), 0, len(self.classes) - 1)
+
     def _noise_of(self, seed: Seed, variant: int, stream: np.random.RandomState) -> np.ndarray:
         if not isinstance(seed, Latent):
-            require_range("Seed", seed, 0, MAX_SEED)
             stream.seed([seed, variant] if variant else seed)
         elif seed.noise.shape != (self.noise_size,):
             raise InputError(
@@ -190,5 +241,5 @@ class Sampler(nn.Module):
         elif variant:
             stream.seed([0, variant])
         else:
-            return seed.noise.numpy(force=True)
+            return seed.noise.float().numpy(force=True)
         return stream.standard_normal(self.noise_size)

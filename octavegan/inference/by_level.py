@@ -1,6 +1,6 @@
 """Ways to look into a model: level by level, or from a given small image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -8,10 +8,14 @@ from torch import Tensor
 
 from octavegan.core.latent import Seed, some_of
 from octavegan.core.sampler import Level, Sampler
+from octavegan.data.arrays import as_array
 from octavegan.data.single import AnyImage, pixels_of, side_of
 from octavegan.errors import InputError
+from octavegan.inference.models import AnyModel, opened
 from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.pyramids import size_of
+from octavegan.storage.image_files import MAX_PIXELS
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import no_tf32
 from octavegan.utils.ops import from_pixels, to_pixels
 
@@ -19,16 +23,18 @@ Columns = dict[str, np.ndarray]
 """By caption, one uint8 picture [N, H, W, C] for each row. Sizes differ between columns."""
 
 RESIDUAL_GAIN = 2  # or fine detail would hardly show on its grey
+FEWER_ROWS = "Ask for fewer seeds or --draws."
 
 
+@checked
 def levels(
-    model: Sampler, seeds: Iterable[Seed], *, draws: int = 1, class_name: str | None = None
+    model: AnyModel, seeds: Iterable[Seed], *, draws: int = 1, class_name: str | None = None
 ) -> Columns:
     """Each seed's picture, built up scale by scale.
 
     With several `draws`, a seed has that many rows, which share only their coarse start.
     """
-    seeds = some_of(seeds)
+    model, seeds = opened(model), some_of(seeds)
     if draws < 1:
         raise InputError(f"{draws} draws are impossible. Use 1 or more.")
     if draws > 1 and model.latent_size == model.noise_size:
@@ -36,15 +42,29 @@ def levels(
             "This model draws its whole picture from one latent, so every draw from one start "
             "would be the same. Drop --draws."
         )
-    noise = torch.stack([model.draw(seeds, variant) for variant in range(draws)], 1)
-    noise[:, :, : model.latent_size] = noise[:, :1, : model.latent_size].clone()
-    labels = model.labels(seeds, class_name).repeat_interleave(draws)
-    return columns_of(model, [(noise.flatten(0, 1), labels)], parts=True)
+    return columns_of(model, _drawn(model, seeds, draws, class_name), len(seeds) * draws, True)
 
 
+def _drawn(
+    model: Sampler, seeds: list[Seed], draws: int, class_name: str | None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """A batch of rows at a time. Row i is draw i % draws of seed i // draws."""
+    rows, batch, split = len(seeds) * draws, model.batch_size(), model.latent_size
+    for start in range(0, rows, batch):
+        own = range(start, min(start + batch, rows))
+        some, first = [seeds[row // draws] for row in own], start // draws
+        firsts = model.draw(seeds[first : own[-1] // draws + 1])
+        noise = firsts[[row // draws - first for row in own]]
+        for offset, row in enumerate(own[:draws]):
+            if variant := row % draws:
+                noise[offset::draws, split:] = model.draw(some[offset::draws], variant)[:, split:]
+        yield noise, model.labels(some, class_name)
+
+
+@checked
 def refine(
-    model: Sampler,
-    image: AnyImage,
+    model: AnyModel,
+    image: AnyImage | Tensor,
     *,
     seeds: Iterable[Seed] = (0,),
     start: int | None = None,
@@ -54,11 +74,12 @@ def refine(
 
     `start` is the short side of the level where it enters; by default, the largest that it fills.
     """
-    seeds = some_of(seeds)
+    model, seeds = opened(model), some_of(seeds)
     if not isinstance(model, LAPGANSampler) or len(model.sizes) == 1:
         raise InputError("Only a LAPGAN refines images. Train one with --preset lapgan.")
     if model.classes and class_name is None:
         raise InputError(f"Say what the image shows, with --class: {', '.join(model.classes)}.")
+    image = as_array(image) if isinstance(image, Tensor) else image
     coarse, pictures = _entering(model, image, start), []
     for noise, labels in model.batches(seeds, class_name):
         with torch.no_grad(), no_tf32():
@@ -79,18 +100,33 @@ def _entering(model: LAPGANSampler, image: AnyImage, start: int | None) -> Tenso
 
 
 @torch.no_grad()
-def columns_of(model: Sampler, batches: Iterable[tuple[Tensor, Tensor]], parts: bool) -> Columns:
+def columns_of(
+    model: Sampler, batches: Iterable[tuple[Tensor, Tensor]], rows: int, parts: bool
+) -> Columns:
     """Every level of each noise; with `parts`, also the two terms of a level that is a sum."""
-    columns: dict[str, list[Tensor]] = {}
+    columns: Columns = {}
+    done = 0
     for noise, labels in batches:
-        batch = model.batch_size()
-        for some in zip(noise.split(batch), labels.split(batch), strict=True):
-            with no_tf32():
-                found = model.levels(*(tensor.to(model.device) for tensor in some))
-            for level in found:
-                for caption, images in _captioned(level, parts).items():
-                    columns.setdefault(caption, []).append(to_pixels(images).cpu())
-    return {caption: torch.cat(pictures).numpy() for caption, pictures in columns.items()}
+        with no_tf32():
+            found = model.levels(noise.to(model.device), labels.to(model.device))
+        batch = {
+            caption: to_pixels(images).cpu().numpy()
+            for level in found
+            for caption, images in _captioned(level, parts).items()
+        }
+        columns = columns or _room_for(batch, rows)
+        for caption, pictures in batch.items():
+            columns[caption][done : done + len(noise)] = pictures
+        done += len(noise)
+    return columns
+
+
+def _room_for(batch: Columns, rows: int) -> Columns:
+    if rows * sum(pictures[0, ..., 0].size for pictures in batch.values()) > MAX_PIXELS:
+        raise InputError(
+            f"{rows:,} rows come to over {MAX_PIXELS // 10**6} megapixels. {FEWER_ROWS}"
+        )
+    return {caption: np.empty((rows, *p.shape[1:]), np.uint8) for caption, p in batch.items()}
 
 
 def _captioned(level: Level, parts: bool) -> dict[str, Tensor]:

@@ -11,30 +11,36 @@ from torch import Tensor, nn
 
 from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError
-from octavegan.storage.run_dir import Run, is_run_folder
+from octavegan.inference.models import AnyModel, opened
+from octavegan.storage import guard
+from octavegan.storage.marks import identity, mark_for
 from octavegan.storage.tensor_files import FORMAT_VERSION, write_tensors
+from octavegan.utils.arguments import checked
 from octavegan.utils.files import AnyPath, atomic_write
 from octavegan.utils.ops import to_pixels
 
 OPSET = 18
 
 
-def export(model: Sampler, out: AnyPath, *, half: bool = False) -> Path:
+@checked
+def export(model: AnyModel, out: AnyPath, *, half: bool = False, overwrite: bool = False) -> Path:
     """The suffix of `out` chooses the format. With `half`, safetensors hold 16-bit weights."""
     path = Path(out).expanduser()
-    is_onnx, run = path.suffix.lower() == ".onnx", Run(path.parent)
+    is_onnx = path.suffix.lower() == ".onnx"
     if not is_onnx and path.suffix.lower() != ".safetensors":
         raise InputError(f"Cannot write {out}. Give an --out that ends in .safetensors or .onnx.")
     if is_onnx and half:
         raise InputError("An ONNX file holds 32-bit weights. Drop --half.")
-    if is_run_folder(run.path) and path in (run.best, run.latest, run.checkpoint):
-        raise InputError(f"{out} belongs to a run, and would be lost. Choose another --out.")
+    model = opened(model, "cpu")
+    mark = mark_for("export", identity(model.path), bool(half))
+    guard.check_file(path, mark, [model.path], overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_onnx:
-        _write_onnx(model, path)
+        _write_onnx(model, path, mark)
     else:
         halved = {name: _halved(name, p) for name, p in model.named_parameters() if half}
-        write_tensors(path, "model", {"blueprint": model.model_config}, model.state_dict() | halved)
+        header = {"blueprint": model.model_config, "software": mark}
+        write_tensors(path, "model", header, model.state_dict() | halved)
     return path
 
 
@@ -54,7 +60,7 @@ class _WithPixels(nn.Module):
         return (images := self.model(*inputs)), to_pixels(images)
 
 
-def _write_onnx(model: Sampler, path: Path) -> None:
+def _write_onnx(model: Sampler, path: Path, mark: str) -> None:
     import onnx_ir.passes.common as passes
 
     inputs = {"noise": model.draw([0, 1])}
@@ -78,6 +84,7 @@ def _write_onnx(model: Sampler, path: Path) -> None:
     assert program is not None
     # Its notes hold stack traces, and so the paths of the machine that it was exported on.
     passes.ClearMetadataAndDocStringPass()(program.model)
+    program.model.producer_name, program.model.producer_version = mark, None
     program.model.metadata_props["octavegan"] = json.dumps(
         {
             "format_version": FORMAT_VERSION,

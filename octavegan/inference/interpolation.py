@@ -11,6 +11,8 @@ from torch import Tensor
 from octavegan.core.latent import Latent, Seed, listed
 from octavegan.core.sampler import Sampler, nlerp
 from octavegan.errors import InputError, require_choice
+from octavegan.inference.models import AnyModel, opened
+from octavegan.utils.arguments import checked
 
 Scales = Literal["both", "coarse", "fine"]
 MAX_FRAMES = 100_000
@@ -25,8 +27,9 @@ class Frames(NamedTuple):
         return model.render(self.noise, self.labels, truncation, self.fine)
 
 
+@checked
 def interpolate(
-    model: Sampler,
+    model: AnyModel,
     seeds: Iterable[Seed],
     *,
     frames: int = 8,
@@ -39,8 +42,10 @@ def interpolate(
 
     It ends on the last seed, or with `loop` one step short of the first.
     """
+    model = opened(model)
     batches = walk(model, seeds, frames, loop, class_name, vary)
-    return np.concatenate([batch.rendered(model, truncation) for batch in batches])
+    with model.keeping_means():
+        return np.concatenate([batch.rendered(model, truncation) for batch in batches])
 
 
 def walk(

@@ -1,33 +1,45 @@
-"""The picture files that the commands write."""
+"""The files that the commands write. Each passes the guard before any work is done for it."""
 
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from octavegan.config import Size
-from octavegan.core.latent import FILE_NAME, Latent, Seed, listed, some_of
+from octavegan.core import latent
+from octavegan.core.latent import Latent, Seed, listed, some_of
 from octavegan.core.sampler import Sampler
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
-from octavegan.inference import by_level, grids, interpolation
-from octavegan.inference.projection import Projection, project
-from octavegan.storage.image_files import make_grid, table, table_cell, write_image, write_pngs
+from octavegan.evaluation.nearest import NearestResult, nearest
+from octavegan.inference import by_level, grids, interpolation, projection
+from octavegan.inference.models import AnyModel, opened
+from octavegan.storage import guard
+from octavegan.storage.image_files import (
+    FORMATS,
+    make_grid,
+    require_room,
+    table,
+    table_cell,
+    write_image,
+    write_pngs,
+)
+from octavegan.storage.marks import identity, mark_for
 from octavegan.utils import console
+from octavegan.utils.arguments import checked
 from octavegan.utils.files import AnyPath
 
-GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 FILMS = (".mp4", ".gif")
 FILM_FRAMES, STRIP_FRAMES = 40, 8  # from one seed to the next
-MAX_GRID_PIXELS = 250_000_000
 
 
+@checked
 def write_samples(
-    model: Sampler,
+    model: AnyModel,
     seeds: Iterable[Seed],
     out: AnyPath,
     *,
@@ -35,80 +47,91 @@ def write_samples(
     batch: int | None = None,
     truncation: float = 1.0,
     beside: object = None,
+    overwrite: bool = False,
 ) -> None:
     """One grid if `out` names a picture, else one file per seed in the folder `out`."""
-    seeds, out, batch = some_of(seeds), Path(out).expanduser(), model.batch_size(batch)
+    model, seeds, out = opened(model), some_of(seeds), Path(out).expanduser()
+    batch, request = model.batch_size(batch), ("sample", class_name, float(truncation))
     draw = partial(model.sample, class_name=class_name, batch=batch, truncation=truncation)
-    if format := GRID_FORMATS.get(out.suffix.lower()):
-        _require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
+    if out.suffix.lower() in FORMATS:
+        require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
+        mark = _claim(out, request, model, seeds, overwrite, beside)
         reals = grids.reals_like(model.image_spec, beside, class_name)
-        write_image(out, grids.sheet(draw(seeds), None, reals), format)
+        _write_sheet(out, grids.sheet(draw(seeds), None, reals), mark, model)
         return
     if re.fullmatch(r"\.[A-Za-z]\w{2,3}", out.suffix) and not out.is_dir():
         raise InputError(
-            f"{out} looks like a file, and a grid is written as {', '.join(GRID_FORMATS)}. "
+            f"{out} looks like a file, and a grid is written as {', '.join(FORMATS)}. "
             "Change the suffix, or make the folder first."
         )
     if beside is not None:
         raise InputError("--beside adds a row to a grid. Give an --out that ends in .png.")
-    distinct, latents = list(dict.fromkeys(seeds)), count()
+    seeds, request_of_model = list(dict.fromkeys(seeds)), (*request, identity(model.path))
+    guard.check_folder(out, _files(seeds, request_of_model), _inputs(model, seeds), overwrite)
+    pictures = (p for at in range(0, len(seeds), batch) for p in draw(seeds[at : at + batch]))
+    with model.keeping_means():
+        _write_files(out, _files(seeds, request_of_model), pictures, len(seeds))
 
-    def named() -> Iterator[tuple[Path, np.ndarray]]:
-        for start in range(0, len(distinct), batch):
-            some = distinct[start : start + batch]
-            for seed, picture in zip(some, draw(some), strict=True):
-                name = f"latent{next(latents)}" if isinstance(seed, Latent) else f"seed{seed:04}"
-                yield out / f"{name}.png", picture
 
-    _write_files(out, named(), len(distinct))
+def _files(seeds: Sequence[Seed], request: tuple[object, ...]) -> Iterator[tuple[str, str]]:
+    """Each one's name and mark. A seed is in its name, so more seeds may join the folder."""
+    latents, mark = 0, mark_for(request)
+    for seed in seeds:
+        if isinstance(seed, Latent):
+            yield f"latent{latents}.png", mark_for(request, seed.identity)
+            latents += 1
+        else:
+            yield f"seed{seed:04}.png", mark
 
 
 def write_projection(
-    model: Sampler, image: Path, out: Path, steps: int, class_name: str | None
-) -> Projection:
-    paths = out / "projection.png", out / "target.png"
-    _require_folder(out)
-    _spare(image, *paths)
-    found = project(model, image, steps=steps, class_name=class_name)
-    for path, pixels in zip(paths, (found.picture, found.target), strict=True):
-        write_image(path, pixels)
-    found.latent.save(out / FILE_NAME)
+    model: Sampler, image: Path, out: Path, steps: int, class_name: str | None, overwrite: bool
+) -> projection.Projection:
+    mark = projection.mark_of(model, image, steps, class_name)
+    files = [(name, mark) for name in (latent.FILE_NAME, *latent.PICTURES)]
+    guard.check_folder(out, files, [model.path, image], overwrite)
+    found = projection.project(model, image, steps=steps, class_name=class_name)
+    found.latent.write(out / latent.FILE_NAME)
+    for name, pixels in zip(latent.PICTURES, (found.picture, found.target), strict=True):
+        write_image(out / name, pixels, mark)
     return found
 
 
-def _spare(image: Path, *outs: Path) -> None:
-    for out in outs:
-        if out.exists() and image.exists() and out.samefile(image):
-            raise InputError(f"{out} is the image itself, and would be lost. Choose another --out.")
-
-
 def write_levels(
-    sampler: Sampler, seeds: Sequence[Seed], out: Path, draws: int, class_name: str | None
+    model: Sampler,
+    seeds: Sequence[Seed],
+    out: Path,
+    draws: int,
+    class_name: str | None,
+    overwrite: bool = False,
 ) -> None:
-    format, across = format_of(out), len(by_level.levels(sampler, seeds[:1]))
-    _require_room(len(seeds) * draws * across, table_cell(sampler.size), "Ask for fewer seeds.")
-    write_image(
-        out, table(by_level.levels(sampler, seeds, draws=draws, class_name=class_name)), format
-    )
+    _require_picture(out)
+    across = len(by_level.levels(model, [0]))
+    require_room(len(seeds) * draws * across, table_cell(model.size), by_level.FEWER_ROWS)
+    mark = _claim(out, ("levels", draws, class_name), model, seeds, overwrite)
+    sheet = table(by_level.levels(model, seeds, draws=draws, class_name=class_name))
+    _write_sheet(out, sheet, mark, model)
 
 
 def write_refined(
-    sampler: Sampler,
+    model: Sampler,
     image: Path,
     seeds: Sequence[Seed],
     out: Path,
     start: int | None,
     class_name: str | None,
+    overwrite: bool = False,
 ) -> None:
-    format = format_of(out)
-    _spare(image, out)
-    _require_room(len(seeds), sampler.size, "Ask for fewer seeds.")
-    pictures = by_level.refine(sampler, image, seeds=seeds, start=start, class_name=class_name)
-    write_image(out, make_grid(pictures), format)
+    _require_picture(out)
+    require_room(len(seeds), model.size, "Ask for fewer seeds.")
+    mark = _claim(out, ("refine", start, class_name), model, seeds, overwrite, image)
+    pictures = by_level.refine(model, image, seeds=seeds, start=start, class_name=class_name)
+    _write_sheet(out, make_grid(pictures), mark, model)
 
 
+@checked
 def write_walk(
-    model: Sampler,
+    model: AnyModel,
     seeds: Iterable[Seed],
     out: AnyPath,
     *,
@@ -117,68 +140,122 @@ def write_walk(
     vary: str = "both",
     truncation: float = 1.0,
     levels: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """A looping film, or a strip from the first seed to the last."""
-    seeds, out = listed(seeds), Path(out).expanduser()
+    model, seeds, out = opened(model), listed(seeds), Path(out).expanduser()
+    _require_picture(out, *FILMS)
     is_film = out.suffix.lower() in FILMS
     if levels and (is_film or vary != "both" or truncation != 1):
         raise InputError("--levels makes a still .png, without --vary or --truncation.")
     if frames is None:
         frames = FILM_FRAMES if is_film else STRIP_FRAMES
     batches = interpolation.walk(model, seeds, frames, is_film, class_name, vary)
-    pictures = (picture for batch in batches for picture in batch.rendered(model, truncation))
-    if is_film:
-        _write_film(out, pictures, frames * len(seeds), model.size)
-        return
-    format, length = format_of(out, *FILMS), frames * (len(seeds) - 1) + 1
-    remedy = "Ask for fewer --frames or seeds."
+    request = "interpolate", frames, class_name, vary, float(truncation), bool(levels)
+    mark = _claim(out, request, model, seeds, overwrite)
+    length, remedy = frames * (len(seeds) - 1) + 1, "Ask for fewer --frames or seeds."
     if levels:
-        _require_room(length * len(by_level.levels(model, [0])), table_cell(model.size), remedy)
-        columns = by_level.columns_of(model, (batch[:2] for batch in batches), parts=False)
-        write_image(out, table(columns), format)
+        require_room(length * len(by_level.levels(model, [0])), table_cell(model.size), remedy)
+        columns = by_level.columns_of(model, (b[:2] for b in batches), length, parts=False)
+        _write_sheet(out, table(columns), mark, model)
         return
-    _require_room(length, model.size, remedy)
-    strip = np.stack(list(pictures))
+    pictures = (picture for batch in batches for picture in batch.rendered(model, truncation))
+    with model.keeping_means():
+        if is_film:
+            _write_film(out, pictures, frames * len(seeds), mark, model)
+            return
+        require_room(length, model.size, remedy)
+        strip = np.stack(list(pictures))
     rows = [strip[start : start + frames + 1] for start in range(0, length - 1, frames)]
-    write_image(out, make_grid(np.concatenate(rows), frames + 1), format)
+    _write_sheet(out, make_grid(np.concatenate(rows), frames + 1), mark, model)
 
 
-def _write_film(out: Path, pictures: Iterator[np.ndarray], length: int, size: Size) -> None:
-    from octavegan.inference import video
-
-    is_gif = out.suffix.lower() == ".gif"
-    if is_gif:  # which is put together in memory
-        _require_room(length, video.playing_size(size), "Write an .mp4, or fewer --frames.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write = video.write_gif if is_gif else video.write_mp4
-    write(out, console.tracked("Writing", pictures, length), size)
-
-
-def format_of(out: Path, *others: str) -> str:
-    if out.suffix.lower() not in GRID_FORMATS:
-        suffixes = ", ".join([*others, *GRID_FORMATS])
-        raise InputError(f"Cannot write {out}. Give an --out that ends in one of: {suffixes}.")
-    return GRID_FORMATS[out.suffix.lower()]
+def write_nearest(
+    model: str, data: str, out: Path, overwrite: bool = False, **options: Any
+) -> NearestResult:
+    """`options` are those of `nearest`."""
+    _require_picture(out)
+    asked = sorted((name, str(value)) for name, value in options.items() if name != "device")
+    mark = mark_for("nearest", identity(model), identity(data), asked)
+    guard.check_file(out, mark, [model, data, options.get("weights")], overwrite)
+    found = nearest(model, data, **options)
+    write_image(out, table(found.columns), mark, lossless=True)  # copies are judged from it
+    return found
 
 
-def _require_room(count: int, size: Size, remedy: str) -> None:
-    if count * size.width * size.height > MAX_GRID_PIXELS:
+def write_images(dataset: ImageSet, out: Path, overwrite: bool = False) -> None:
+    """Each image as `out/<its relative path>.png`."""
+    mark = _mark_of(dataset)
+    files = [(f"{name}.png", mark) for name in dataset.manifest.names]
+    guard.check_folder(out, files, [dataset.settings.source], overwrite)
+    _write_files(out, files, dataset.pixels, len(files))
+
+
+def write_contact_sheet(
+    dataset: ImageSet, sheet: np.ndarray, out: Path, overwrite: bool = False
+) -> None:
+    _require_picture(out)
+    guard.check_file(out, mark := _mark_of(dataset), [dataset.settings.source], overwrite)
+    write_image(out, sheet, mark, lossless=True)
+
+
+def _mark_of(dataset: ImageSet) -> str:
+    prepared = dataset.pixels.shape[1:], dataset.reading()
+    return mark_for("inspect", identity(dataset.settings.source), prepared)
+
+
+def _claim(
+    out: Path,
+    request: tuple[object, ...],
+    model: Sampler,
+    seeds: Sequence[Seed],
+    overwrite: bool,
+    images: object = None,
+) -> str:
+    """The mark for `out`, if it may be written."""
+    drawn = [seed.identity if isinstance(seed, Latent) else seed for seed in seeds]
+    mark = mark_for(request, identity(model.path), drawn, identity(images))
+    guard.check_file(out, mark, [*_inputs(model, seeds), images], overwrite)
+    return mark
+
+
+def _inputs(model: Sampler, seeds: Sequence[Seed]) -> list[Path | None]:
+    return [model.path, *(path for s in seeds if isinstance(s, Latent) for path in s.files)]
+
+
+def _require_picture(out: Path, *others: str) -> None:
+    if out.suffix.lower() not in (suffixes := [*others, *FORMATS]):
         raise InputError(
-            f"{count:,} pictures come to over {MAX_GRID_PIXELS // 10**6} megapixels. {remedy}"
+            f"Cannot write {out}. Give an --out that ends in one of: {', '.join(suffixes)}."
         )
 
 
-def write_images(dataset: ImageSet, out: Path) -> None:
-    """Each image as `out/<its relative path>.png`."""
-    paths = (out / f"{name}.png" for name in dataset.manifest.names)
-    _write_files(out, zip(paths, dataset.pixels, strict=True), len(dataset.pixels))
+def format_of(out: Path) -> str:
+    _require_picture(out)
+    return mark_for("nearest")
 
 
-def _write_files(folder: Path, named: Iterable[tuple[Path, np.ndarray]], length: int) -> None:
-    _require_folder(folder)
-    deque(console.tracked("Writing", write_pngs(named), length), maxlen=0)
+def _write_sheet(out: Path, sheet: np.ndarray | Image.Image, mark: str, model: Sampler) -> None:
+    write_image(out, sheet, mark, lossless=model.is_pixel_art)
 
 
-def _require_folder(path: Path) -> None:
-    if path.is_file():
-        raise InputError(f"{path} is a file. Give a folder as --out.")
+def _write_film(
+    out: Path, pictures: Iterator[np.ndarray], length: int, mark: str, model: Sampler
+) -> None:
+    from octavegan.inference import video
+
+    frames = console.tracked("Writing", pictures, length)
+    if out.suffix.lower() == ".mp4":
+        video.write_mp4(out, frames, model.size, mark, model.is_pixel_art)
+        return
+    # A GIF is put together in memory.
+    require_room(length, video.playing_size(model.size), "Write an .mp4, or fewer --frames.")
+    video.write_gif(out, frames, model.size, mark)
+
+
+def _write_files(
+    folder: Path, files: Iterable[tuple[str, str]], pictures: Iterable[np.ndarray], length: int
+) -> None:
+    pairs = zip(files, pictures, strict=True)
+    written = write_pngs((folder / name, picture, mark) for (name, mark), picture in pairs)
+    deque(console.tracked("Writing", written, length), maxlen=0)

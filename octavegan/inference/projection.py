@@ -10,10 +10,14 @@ from torch import Tensor
 
 from octavegan.core.latent import Latent
 from octavegan.core.sampler import Sampler
+from octavegan.data.arrays import as_array
 from octavegan.data.single import AnyImage, pixels_of
 from octavegan.errors import require_range
+from octavegan.inference.models import AnyModel, opened
 from octavegan.pyramids import TRAINING, halvings, size_of
+from octavegan.storage.marks import identity, mark_for
 from octavegan.utils import console
+from octavegan.utils.arguments import checked
 from octavegan.utils.devices import no_tf32
 from octavegan.utils.ops import from_pixels
 
@@ -36,11 +40,13 @@ class Projection:
         return 10 * math.log10(255**2 / error) if error else math.inf
 
 
+@checked
 def project(
-    model: Sampler, image: AnyImage, *, steps: int = STEPS, class_name: str | None = None
+    model: AnyModel, image: AnyImage | Tensor, *, steps: int = STEPS, class_name: str | None = None
 ) -> Projection:
     """Without a `class_name`, the class is searched for too."""
     require_range("--steps", steps, 1, MAX_STEPS)
+    model, image = opened(model), as_array(image) if isinstance(image, Tensor) else image
     pixels = pixels_of(image, model.image_spec.data_settings())
     target = from_pixels(torch.tensor(pixels[None], device=model.device))
 
@@ -51,8 +57,13 @@ def project(
         noise = search.descend(noise, labels, trial, rough=True)
         best = search.errors(noise, labels, rough=False).argmin(keepdim=True)
         noise = search.descend(noise[best], labels[best], steps - trial, rough=False)
-    latent = Latent(noise[0].cpu(), model.classes[labels[best]] if model.classes else None)
+    its_class = model.classes[labels[best]] if model.classes else None
+    latent = Latent(noise[0].cpu(), its_class, mark=mark_of(model, image, steps, class_name))
     return Projection(latent, model.sample([latent])[0], pixels)
+
+
+def mark_of(model: Sampler, image: object, steps: int, class_name: str | None) -> str:
+    return mark_for("project", identity(model.path), identity(image), steps, class_name)
 
 
 @dataclass

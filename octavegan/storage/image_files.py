@@ -10,9 +10,12 @@ from PIL import Image, ImageDraw
 
 from octavegan.config import Size
 from octavegan.errors import InputError
+from octavegan.storage.marks import SOFTWARE, save_options
 from octavegan.utils.files import atomic_write
 from octavegan.utils.parallel import in_parallel
 
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+MAX_PIXELS = 250_000_000  # of a sheet, or of anything else that is put together in memory
 MAX_SIDES = {"WEBP": 16_383, "JPEG": 65_500}
 GAP = 2  # white pixels between a grid's pictures
 CAPTION, MIN_CELL_WIDTH = 18, 96  # pixels, to hold a line of text
@@ -48,8 +51,8 @@ def enlarged(image: Image.Image, size: Size) -> Image.Image:
     return image.resize(size, Image.Resampling.NEAREST)
 
 
-def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Captioned columns of pictures, all shown at one size. Returns [H, W, 3]."""
+def table(columns: Mapping[str, np.ndarray]) -> Image.Image:
+    """Captioned columns of pictures, all shown at one size."""
     rows, height, width, _ = list(columns.values())[-1].shape
     cell = table_cell(Size(width, height))
     down, across = cell.height + GAP, cell.width + GAP
@@ -61,7 +64,7 @@ def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:
             sheet.paste(
                 enlarged(to_image(flattened(picture)), cell), (index * across, CAPTION + row * down)
             )
-    return np.asarray(sheet)
+    return sheet
 
 
 def table_cell(size: Size) -> Size:
@@ -69,23 +72,39 @@ def table_cell(size: Size) -> Size:
     return Size(size.width * factor, size.height * factor)
 
 
-def write_image(path: Path, sheet: np.ndarray, format: str = "PNG") -> None:
-    """Writes one picture [H, W, C], whole or not at all."""
-    if max(sheet.shape) > (limit := MAX_SIDES.get(format, math.inf)):
+def require_room(count: int, size: Size, remedy: str) -> None:
+    if count * size.width * size.height > MAX_PIXELS:
+        raise InputError(
+            f"{count:,} pictures come to over {MAX_PIXELS // 10**6} megapixels. {remedy}"
+        )
+
+
+def write_image(
+    path: Path, sheet: np.ndarray | Image.Image, mark: str = SOFTWARE, lossless: bool = False
+) -> None:
+    """Writes one picture [H, W, C], whole or not at all. A `lossless` JPEG is only nearly so."""
+    format = FORMATS[path.suffix.lower()]
+    if isinstance(sheet, np.ndarray):
+        sheet = to_image(flattened(sheet) if format == "JPEG" else sheet)
+    if max(sheet.size) > (limit := MAX_SIDES.get(format, math.inf)):
         raise InputError(f"{format} holds at most {limit:,} pixels a side. Write a .png instead.")
+    options = {"quality": 95, "compress_level": 3} | save_options(format, mark)
+    if lossless:
+        options |= {"quality": 100, "subsampling": 0} if format == "JPEG" else {"lossless": True}
     path.parent.mkdir(parents=True, exist_ok=True)
-    sheet = flattened(sheet) if format == "JPEG" else sheet
     with atomic_write(path) as scratch:
-        to_image(sheet).save(scratch, format, quality=95, compress_level=3)
+        sheet.save(scratch, format, **options)
 
 
-def write_pngs(named: Iterable[tuple[Path, np.ndarray]]) -> Iterator[None]:
-    """Encodes in parallel while `named` is still being produced. Yields once per file."""
+def write_pngs(files: Iterable[tuple[Path, np.ndarray, str]]) -> Iterator[None]:
+    """Encodes pixels and their mark in parallel, as they are produced. Yields once per file."""
 
-    def write(item: tuple[Path, np.ndarray]) -> None:
-        path, pixels = item
+    def write(file: tuple[Path, np.ndarray, str]) -> None:
+        path, pixels, mark = file
         path.parent.mkdir(parents=True, exist_ok=True)
         # On photographs this is as small as a full search for repeats, and far quicker.
-        to_image(pixels).save(path, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        quick = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+        with atomic_write(path, sync=False) as scratch:
+            to_image(pixels).save(scratch, "PNG", **quick, **save_options("PNG", mark))
 
-    return in_parallel(write, named)
+    return in_parallel(write, files)

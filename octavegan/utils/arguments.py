@@ -1,6 +1,7 @@
 """Checks a public function's arguments against its annotations, before it does anything."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable
 from functools import wraps
 from numbers import Integral, Real
@@ -22,17 +23,34 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             kinds = _kinds(signature.parameters[name].annotation)
-            if int in kinds and float not in kinds and isinstance(value, Real) and value % 1 == 0:
-                bound.arguments[name] = int(value)  # type: ignore[call-overload]  # such as 1e5
-            elif not any(_is_a(value, kind) for kind in kinds):
+            bound.arguments[name] = value = _plain(value, kinds)
+            if not any(_is_a(value, kind) for kind in kinds):
                 wanted = " or ".join(kind.__name__ for kind in kinds).replace("NoneType", "None")
                 raise InputError(
                     f"`{name}` of {function.__name__}() must be {wanted}, "
-                    f"and is the {type(value).__name__} {value!r:.60}."
+                    f"and is {described(value)}."
                 )
         return function(*bound.args, **bound.kwargs)
 
     return call
+
+
+def described(value: object) -> str:
+    if value is None:
+        return "None"
+    if shape := getattr(value, "shape", None):
+        dtype = str(getattr(value, "dtype", "values")).removeprefix("torch.")
+        return f"the {type(value).__name__} of {dtype} {list(shape)}"
+    return f"the {type(value).__name__} {' '.join(reprlib.repr(value).split())}"
+
+
+def _plain(value: Any, kinds: list[type]) -> object:
+    """Python's own value for a scalar of NumPy or PyTorch, and an integer for such as 1e5."""
+    if getattr(value, "shape", None) == () and {int, float, bool, str} & set(kinds):
+        value = value.item()
+    if int in kinds and float not in kinds and isinstance(value, Real) and value % 1 == 0:
+        return int(value)  # type: ignore[call-overload]
+    return value
 
 
 def _kinds(annotation: Any) -> list[type]:
@@ -47,6 +65,6 @@ def _kinds(annotation: Any) -> list[type]:
 def _is_a(value: object, kind: type) -> bool:
     if isinstance(value, str):  # which is also a collection, but is never meant as one
         return kind in (str, object)
-    # NumPy's numbers serve as Python's, 0 and 1 as booleans, and a list as a tuple.
+    # An integer serves as a float, 0 and 1 as booleans, and a list as a tuple.
     looser: dict[type, Any] = {float: Real, bool: Integral, tuple: Iterable}
-    return isinstance(value, looser.get(kind, kind)) or type(value).__name__ == kind.__name__
+    return isinstance(value, looser.get(kind, kind))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from octavegan.errors import InputError
+
 AnyPath = str | os.PathLike[str]
 
 PARTIAL = ".partial"
@@ -16,19 +18,32 @@ RENAME_TRIES = 100
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path, sync: bool = True) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block ends well.
 
-    The scratch name is fixed, so what a killed process left is reused rather than piled up.
+    The scratch name is fixed, so what a killed process left does not pile up.
+    Without `sync`, which is slow for many small files, a power cut may still leave `path` empty.
     """
+    require_no_symlink(path)
     scratch = path.with_name(f".{path.name}{PARTIAL}")
+    scratch.unlink(missing_ok=True)
     try:
         yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
+        if sync:
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
         _rename(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_no_symlink(path: Path) -> None:
+    """Writing through it would change a file elsewhere, and replacing it would leave that stale."""
+    if path.is_symlink():
+        raise InputError(
+            f"{path} is a link to {path.readlink()}, and links are neither written through nor "
+            "replaced. Write to another path, or put a real file in the link's place."
+        )
 
 
 def _rename(scratch: Path, path: Path) -> None:

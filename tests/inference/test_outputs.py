@@ -100,7 +100,7 @@ def test_an_export_stands_alone_and_draws_the_same(preset, photos):
     model = octavegan.load(run)
     whole = octavegan.export(model, "whole.safetensors")
     half = octavegan.export(model, "half.safetensors", half=True)
-    assert half.stat().st_size < whole.stat().st_size <= run.latest.stat().st_size
+    assert half.stat().st_size < whole.stat().st_size < run.latest.stat().st_size + 64
     assert gap(octavegan.load(whole).sample(range(8)), model.sample(range(8))) == 0
     assert gap(octavegan.load(half).sample(range(8)), model.sample(range(8))) <= 2
     quick = octavegan.load(whole, precision="bf16").sample(range(8))
@@ -141,4 +141,4 @@ def test_a_grid_shows_in_a_notebook_with_reals_above(photos):
 
 def test_a_sheet_too_wide_for_its_format_names_the_remedy():
     with pytest.raises(InputError, match=r"16,383 pixels a side. Write a \.png"):
-        write_image(Path("strip.webp"), np.zeros((1, 16_384, 3), np.uint8), "WEBP")
+        write_image(Path("strip.webp"), np.zeros((1, 16_384, 3), np.uint8))
