@@ -14,7 +14,10 @@ class Optimizer(ABC):
 
     @abstractmethod
     def step(self, gradients: Mapping[int, Tensor], hparams: Mapping[str, Tensor]) -> None:
-        """Steps the parameters at those indices, and leaves the others as they are."""
+        """Steps the parameters at those indices, and leaves the others as they are.
+
+        In fp16, `hparams` has a `found_inf`. If that is 1, the step is skipped.
+        """
 
     def update_preconditioner(self, steps: int) -> None:  # noqa: B027
         """Before each step, and outside any graph: occasional work that reads values."""
@@ -60,6 +63,7 @@ class Adam(Optimizer):
                 [],
                 steps,
                 fused=True,
+                found_inf=hparams.get("found_inf"),
                 amsgrad=False,
                 beta1=self.betas[0],
                 beta2=self.betas[1],
@@ -77,6 +81,11 @@ def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
     return torch.empty_like(parameter).copy_(gradient)
 
 
+def zeroed_on_overflow(gradients: Mapping[int, Tensor], found_inf: Tensor) -> dict[int, Tensor]:
+    overflowed = found_inf.bool()
+    return {index: gradient.masked_fill(overflowed, 0) for index, gradient in gradients.items()}
+
+
 class DampenedSGD(Optimizer):
     """v ← m·v + (1 − m)·gradient, then θ ← θ − lr·v, by the hyperparameters `momentum` and `lr`."""
 
@@ -85,7 +94,10 @@ class DampenedSGD(Optimizer):
         self.state = {f"mean.{index}": torch.zeros_like(p) for index, p in enumerate(parameters)}
 
     def step(self, gradients: Mapping[int, Tensor], hparams: Mapping[str, Tensor]) -> None:
-        weight = 1 - hparams["momentum"]
+        weight, lr = 1 - hparams["momentum"], hparams["lr"]
+        if "found_inf" in hparams:
+            weight, lr = (value * (1 - hparams["found_inf"]) for value in (weight, lr))
+            gradients = zeroed_on_overflow(gradients, hparams["found_inf"])
         for index, gradient in gradients.items():
             velocity = self.state[f"mean.{index}"].lerp_(gradient, weight)
-            self.parameters[index].addcmul_(velocity, hparams["lr"], value=-1)
+            self.parameters[index].addcmul_(velocity, lr, value=-1)

@@ -135,6 +135,7 @@ class Plan:
     nets: nn.Module  # owns every parameter and buffer that the phases change
     sampler: Sampler  # G_ema
     stages: Sequence[Stage]
+    dtype: torch.dtype = torch.float32  # the Setup's; in fp16 the trainer scales the losses
     frozen: nn.Module = field(default_factory=nn.Module)  # what the phases only read; never saved
     # Sets the weights that are fitted in closed form. It runs once, when a run begins.
     init_from_data: Callable[[], None] = lambda: None

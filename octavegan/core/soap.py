@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from octavegan.core.optim import Adam, Optimizer
+from octavegan.core.optim import Adam, Optimizer, zeroed_on_overflow
 
 DECAY = 0.97  # of the squares and the covariances
 LR_MULTIPLIER = 6.0  # with momentum and no shared direction, its steps are gentler than Adam's
@@ -54,6 +54,8 @@ class Soap(Optimizer):
                 self.state[f"basis.{index}.{axis}"] = self.bases[-1][axis]
 
     def step(self, gradients: Mapping[int, Tensor], hparams: Mapping[str, Tensor]) -> None:
+        if "found_inf" in hparams:  # the covariances then only shrink, and keep their eigenvectors
+            gradients = zeroed_on_overflow(gradients, hparams["found_inf"])
         self.plain.step(dict(_present(self.others, gradients)), hparams)
         turned = {}
         for index, gradient in _present(self.rotated, gradients):

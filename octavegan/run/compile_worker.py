@@ -16,6 +16,7 @@ import torch
 from filelock import FileLock
 
 from octavegan.core.image_spec import ImageSpec
+from octavegan.core.optim import DampenedSGD
 from octavegan.core.plan import Setup
 from octavegan.data.loader import BatchLoader
 from octavegan.data.subset import Subset
@@ -23,7 +24,7 @@ from octavegan.distributed.group import ProcessGroup
 from octavegan.methods.base import Method
 from octavegan.training.compile.background import PACKAGE, Compiler, compiled_path, non_lazy_phases
 from octavegan.training.step import Step
-from octavegan.utils.devices import describe
+from octavegan.utils.devices import describe, to_device
 from octavegan.utils.files import cache_root
 
 
@@ -61,8 +62,15 @@ def compile_stage(method: Method, setup: Setup, name: str, micro_batch: int, fol
     if device.type == "cuda":
         torch.cuda.set_device(device)
     plan = method.plan(replace(setup, images=blank))
-    plan.move_to(device)
     (stage,) = (stage for stage in plan.stages if stage.name == name)
+    # The GPU is the run's. A trace reads neither the averaged weights nor an optimiser's state.
+    for module in (plan.nets, plan.frozen):
+        to_device(module, device)
+    groups = {
+        name: replace(group, optimizer=lambda parameters: DampenedSGD([]))
+        for name, group in stage.groups.items()
+    }
+    stage = replace(stage, groups=groups)
     loader = BatchLoader(blank, setup.labels, [], 0, device, ProcessGroup(0, setup.world_size))
     step = Step(plan, stage, loader, 0, micro_batch)
     with FileLock(folder / ".lock"):  # machines may share the cache
@@ -72,12 +80,21 @@ def compile_stage(method: Method, setup: Setup, name: str, micro_batch: int, fol
 
 
 def _end_with_the_run() -> None:
-    os.read(0, 1)
-    os._exit(1)
+    """The run holds the other end of standard input."""
+    # On Windows, loading a library or starting a process stalls while standard input is being
+    # read. So the pipe moves to a descriptor that nothing else looks at.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    _end_with_the_run()
     pickled, stage_name, images, target = sys.argv[1:]
     method, setup = pickle.loads(bytes.fromhex(pickled))
     compile_stage(method, setup, stage_name, int(images), Path(target))

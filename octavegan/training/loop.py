@@ -16,6 +16,7 @@ from octavegan.training.reporting.progress import ProgressBar
 from octavegan.training.state import TrainState
 from octavegan.training.step import Step
 from octavegan.utils import console
+from octavegan.utils.cuda import memory_limited
 from octavegan.utils.devices import tuned_for_training
 from octavegan.utils.rng import derive_seed
 
@@ -26,6 +27,7 @@ def train(job: Job, state: TrainState, optimizer_state: dict[str, torch.Tensor])
         deferred_signals() as signals,
         console.progress_bar("Starting", 1.0) as advance,
         tuned_for_training(),
+        memory_limited(job.setup.device),
         torch.enable_grad(),
         closing(_Trainer(job, state, ProgressBar(state, advance), signals)) as trainer,
     ):
@@ -42,7 +44,7 @@ def train(job: Job, state: TrainState, optimizer_state: dict[str, torch.Tensor])
 class _Trainer:
     def __init__(self, job: Job, state: TrainState, bar: ProgressBar, signals: list[int]) -> None:
         self.job, self.state, self.bar, self.stages = job, state, bar, job.plan.stages
-        self.mode = ExecutionMode(job.train.mode, job.setup.device, job.compiler)
+        self.mode = ExecutionMode(job.train.mode, job.setup.device, job.compiler, self._sample)
         downscales = [stage.downscale for stage in self.stages[state.stage :]]
         self.loader = BatchLoader(
             job.setup.images, job.setup.labels, downscales, job.seed, job.setup.device, job.ranks
@@ -86,8 +88,7 @@ class _Trainer:
         seed = derive_seed(job.seed, "retry", state.retries) if state.retries else job.seed
         with closing(Step(job.plan, stage, self.loader, seed, job.train.micro_batch)) as step:
             if state.steps:
-                for name, tensor in step.optimizer_state().items():
-                    tensor.copy_(optimizer_state.pop(name))
+                step.load_optimizer_state(optimizer_state)
             # Saved first, so that even a failure to set this stage up loses nothing.
             self.hooks.save(step)
             self.hooks.report()
@@ -132,6 +133,11 @@ class _Trainer:
                 f"Stopped and saved. Continue with: {self.job.run.resume_command}",
                 self.clock.signal,
             )
+
+    def _sample(self, step: Step) -> None:
+        """The most memory that the hooks cannot do without."""
+        step.stage.prepare_sampler(self.state.progress(self.stages))
+        self.job.plan.sampler.sample([0])
 
     def _estimate_stage_seconds(self, step_seconds: float) -> float:
         amount = self.state.stage_amount(self.stages)

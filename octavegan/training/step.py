@@ -11,12 +11,15 @@ from itertools import islice, repeat
 import torch
 from torch import Tensor
 
+from octavegan.core.optim import Optimizer
 from octavegan.core.plan import Inputs, ParamGroup, Phase, Plan, Stage
 from octavegan.data.loader import BatchLoader
 from octavegan.errors import is_out_of_memory
 from octavegan.training.accumulation import GradientBuckets, micro_batch_of
 from octavegan.training.gradients import GradientFunction, Gradients, backward
+from octavegan.training.loss_scaling import LossScaler
 from octavegan.utils import console
+from octavegan.utils.devices import restoring
 from octavegan.utils.rng import derive_seed
 
 Runner = Callable[[], None]
@@ -42,6 +45,9 @@ class Step:
         self.parameters = {name: group.parameters for name, group in stage.groups.items()}
         self.optimizers = {name: g.optimizer(g.parameters) for name, g in stage.groups.items()}
         self.hparams = {name: torch.zeros((), device=self.device) for name in stage.schedule(0, 0)}
+        scaled = stage.groups if plan.dtype == torch.float16 else ()
+        self.scalers = {name: LossScaler(self.device) for name in scaled}
+        self.hparams |= {f"loss_scale/{name}": each.scale for name, each in self.scalers.items()}
         self.inputs = {phase: self._allocate(phase) for phase in stage.phases}
         self.eager: dict[Phase, Runner] = {
             phase: partial(self.run_phase, phase, partial(self.gradients, phase, self.parameters))
@@ -50,7 +56,7 @@ class Step:
         self.runners = dict(self.eager)
         self.all_reduce: Callable[[Tensor], None] = self.ranks.all_reduce_sum
         self.accumulation_steps = 1
-        while self.micro_batch > (micro_batch or math.inf) and self._shrink_micro_batch():
+        while self.micro_batch > (micro_batch or math.inf) and self.shrink_micro_batch():
             pass
         self._buckets = GradientBuckets(self.parameters, self.ranks.world_size)
         self._updates_done: int | None = 0  # of the running phase; None in the midst of one
@@ -60,17 +66,21 @@ class Step:
 
     def __call__(self, progress: float, steps: int, images: int) -> int:
         """The step after `steps` in this stage and `images` in the run. Gives the new `images`."""
-        for name, value in self.stage.schedule(progress, steps).items():
-            self.hparams[name].fill_(value)
+        self._set_hparams(self.stage.schedule(progress, steps))
         for optimizer in self.optimizers.values():
             optimizer.update_preconditioner(steps)
         for index, phase in enumerate(self.stage.phases):
             if steps % phase.interval == 0:
                 self._fill_inputs(index, steps, images)
                 self._run_within_memory(phase)
-                self._calls[phase] += 1
                 images += phase.reals
         return images
+
+    def rehearse(self, phase: Phase, progress: float = 0.0, steps: int = 0) -> None:
+        """In a dry run: one phase, with a learning rate of zero."""
+        self._set_hparams(self.stage.schedule(progress, steps) | {"lr": 0.0})
+        self._fill_inputs(self.stage.phases.index(phase), steps, steps * phase.reals)
+        self._run_within_memory(phase)
 
     def run_phase(self, phase: Phase, gradient_function: GradientFunction) -> None:
         totals, updates = self._totals[phase], self._accumulate(phase, gradient_function)
@@ -81,7 +91,7 @@ class Step:
                 self.all_reduce(bucket)
             with torch.no_grad():
                 for name, gradients in update.by_group.items():
-                    self.optimizers[name].step(gradients, self.hparams)
+                    self.optimizers[name].step(gradients, self._scaler_update(name, update))
                     self._update_ema(self.stage.groups[name])
                 for name, value in update.stats.items():
                     if name not in totals:
@@ -98,7 +108,21 @@ class Step:
         if self.accumulation_steps > 1 and phase.low_memory_run:
             run = phase.low_memory_run
         # Unlike a generator, a map keeps no loss and no gradient alive while it pauses.
-        return map(partial(backward, parameters, phase.allow_unused), run(inputs))
+        return map(partial(backward, parameters, phase.allow_unused, inputs.hparams), run(inputs))
+
+    def _set_hparams(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.hparams[name].fill_(value)
+
+    def _scaler_update(self, group: str, update: Gradients) -> Mapping[str, Tensor]:
+        """Gives the optimiser's hparams. It follows the all-reduce, so the ranks skip alike."""
+        if not (scaler := self.scalers.get(group)):
+            return self.hparams
+        found_inf = scaler.update(update.by_group[group].values())
+        update.stats[f"overflow/{group}"] = found_inf
+        # Gradients that no scale mends drive this to −∞, and so end in a roll-back.
+        update.stats[f"log2_loss_scale/{group}"] = scaler.scale.log2()
+        return self.hparams | {"found_inf": found_inf}
 
     def _update_ema(self, group: ParamGroup) -> None:
         if group.ema_parameters:
@@ -148,10 +172,12 @@ class Step:
         """Other ranks need not know: this one still all-reduces one mean over the same images."""
         while True:
             try:
-                return self.runners[phase]()
+                self.runners[phase]()
+                self._calls[phase] += 1
+                return
             except (RuntimeError, MemoryError) as error:
                 retry = self._updates_done is not None and self.runners == self.eager
-                if not (retry and is_out_of_memory(error) and self._shrink_micro_batch()):
+                if not (retry and is_out_of_memory(error) and self.shrink_micro_batch()):
                     raise
             gc.collect()  # the abandoned pass
             console.say(
@@ -159,7 +185,7 @@ class Step:
                 f"{console.counted(self.micro_batch, 'image')} at a time."
             )
 
-    def _shrink_micro_batch(self) -> bool:
+    def shrink_micro_batch(self) -> bool:
         """To the next size that divides every input evenly, if there is one."""
         lengths = [phase.reals for phase in self.inputs]
         lengths += [phase.condition_images for phase in self.inputs]
@@ -182,14 +208,18 @@ class Step:
         return {name: total / calls[name] for name, total in sums.items() if calls[name]}
 
     def optimizer_state(self) -> dict[str, Tensor]:
-        return {
-            f"{group}.{name}": tensor
-            for group, optimizer in self.optimizers.items()
-            for name, tensor in optimizer.state.items()
-        }
+        """With the loss scales, in fp16."""
+        return _state_of(self.optimizers) | _state_of(self.scalers)
+
+    def load_optimizer_state(self, saved: dict[str, Tensor]) -> None:
+        """Takes the tensors out of `saved`. A run that was not in fp16 has no loss scales."""
+        for name, tensor in _state_of(self.optimizers).items():
+            tensor.copy_(saved.pop(name))
+        for name, tensor in _state_of(self.scalers).items():
+            tensor.copy_(saved.pop(name, tensor))
 
     def reset_optimizers(self) -> None:
-        for tensor in self.optimizer_state().values():
+        for tensor in _state_of(self.optimizers).values():
             tensor.zero_()
 
     def close(self) -> None:
@@ -208,12 +238,18 @@ class Step:
             *self.plan.sampler.state_dict().values(),
             *self.optimizer_state().values(),
         ]
-        saved = [tensor.clone() for tensor in tensors]
         self.all_reduce = lambda bucket: None
         try:
-            yield
+            with restoring(tensors):
+                yield
         finally:
             self.all_reduce, self._updates_done = self.ranks.all_reduce_sum, 0
-            for tensor, before in zip(tensors, saved, strict=True):
-                tensor.copy_(before)
             self.pop_stats()  # discards the dry run's, with any that were not yet logged
+
+
+def _state_of(by_group: Mapping[str, Optimizer | LossScaler]) -> dict[str, Tensor]:
+    return {
+        f"{group}.{name}": tensor
+        for group, owner in by_group.items()
+        for name, tensor in owner.state.items()
+    }

@@ -95,7 +95,8 @@ class Validator:
         self, pictures: Callable[[np.ndarray], np.ndarray], places: np.ndarray
     ) -> QuickStats:
         sampler = self.job.plan.sampler
-        blocks = np.split(places, range(sampler.batch_size(), len(places), sampler.batch_size()))
+        batch = sampler.batch_size()
+        blocks = np.split(places, range(batch, len(places), batch))
         batches = (torch.tensor(pictures(block), device=self.job.setup.device) for block in blocks)
         return QuickStats.of(batches, sampler.size)
 

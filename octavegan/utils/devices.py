@@ -3,25 +3,31 @@
 import ctypes
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Literal, get_args
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from octavegan.errors import InputError, require_choice
+from octavegan.utils import console, cuda
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
-Precision = Literal["auto", "bf16", "fp32"]
-CPU_BATCH_PIXELS = 2**15  # larger batches only fall out of the cache
-GPU_BATCH_PIXELS = 2**21
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+# In a batch of samples. On a CPU, more only fall out of the cache; a Mac's GPU shares the RAM.
+BATCH_PIXELS = {"cpu": 2**15, "mps": 2**17, "cuda": 2**21}
+BYTES_PER_PIXEL = 10 * 2**10  # five fp32 maps of 512 channels, as the widest generators hold
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
 def pick_device(name: str) -> torch.device:
     require_choice("device", name, get_args(DeviceName))
-    present = {"cuda": torch.cuda.is_available, "mps": torch.mps.is_available, "cpu": lambda: True}
+    if name == "cuda" and (problem := cuda.problem()):
+        raise InputError(problem)
+    present = {"cuda": _has_cuda, "mps": torch.mps.is_available, "cpu": lambda: True}
     if name == "auto":
         name = next(kind for kind, is_present in present.items() if is_present())
     elif not present[name]():
@@ -29,10 +35,22 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def _has_cuda() -> bool:
+    if problem := cuda.problem():
+        _warn_once(f"Warning: going on without the GPU. {problem}")
+    return not problem and torch.cuda.is_available()
+
+
+_warn_once = cache(console.say)
+
+
 def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     """The type that convolutions run in. Weights and losses are always fp32."""
-    bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
-    return torch.bfloat16 if bf16 else torch.float32
+    if precision != "auto":
+        return DTYPES[precision]
+    if _has_bf16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" and cuda.has_fast_fp16(device) else torch.float32
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -43,9 +61,16 @@ def _has_bf16(device: torch.device) -> bool:
 
 
 def sampling_batch(device: torch.device, pixels: int) -> int:
-    """For images of so many pixels."""
-    budget = CPU_BATCH_PIXELS if device.type == "cpu" else GPU_BATCH_PIXELS
-    return min(max(budget // pixels, 1), 256)
+    """For images of so many pixels. On CUDA it fits beside whatever is there, such as a graph."""
+    batch = min(max(BATCH_PIXELS.get(device.type, BATCH_PIXELS["cuda"]) // pixels, 1), 256)
+    if device.type != "cuda":
+        return batch
+    if cuda.free_memory(device) < batch * pixels * BYTES_PER_PIXEL:
+        torch.cuda.empty_cache()
+    room = cuda.MEMORY_SHARE * cuda.free_memory(device)
+    while batch > 1 and batch * pixels * BYTES_PER_PIXEL > room:
+        batch //= 2  # so that cuDNN meets few shapes
+    return batch
 
 
 def to_device(module: nn.Module, device: torch.device) -> None:
@@ -56,6 +81,17 @@ def to_device(module: nn.Module, device: torch.device) -> None:
         if parameter.ndim == 4:
             parameter.data = parameter.data.contiguous(memory_format=layout)
     module.to(device)
+
+
+@contextmanager
+def restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Gives them their values back afterwards. The copies take none of a GPU's memory."""
+    saved = [tensor.to("cpu", copy=True) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(tensors, saved, strict=True):
+            tensor.copy_(before)
 
 
 @contextmanager

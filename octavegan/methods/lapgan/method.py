@@ -132,7 +132,7 @@ class LAPGAN(Method):
                 level=level,
             )
             stages.append(self._stage(loss, sampler))
-        return Plan(nets=nets, sampler=sampler, stages=stages)
+        return Plan(nets=nets, sampler=sampler, stages=stages, dtype=setup.dtype)
 
     def _nets(self, spec: ImageSpec) -> list[tuple[Generator, Discriminator]]:
         base, *finer = self.sizes(spec.size)

@@ -207,6 +207,7 @@ class Octave(Method):
             nets=nn.ModuleDict({"g": G, **D, "moments": loss.moment_matching or nn.Module()}),
             sampler=sampler,
             stages=[stage],
+            dtype=setup.dtype,
             frozen=loss.feature_network or nn.Module(),
             init_from_data=partial(self._fit_base, loss),
         )

@@ -43,6 +43,8 @@ class MomentMatchingLoss(nn.Module):
 def standardize(real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
     """One tap's tokens [N, C, rows, columns] as [N, positions, C], in units of the reals'."""
     real, fake = (tokens.movedim(1, 3).flatten(1, 2) for tokens in (real, fake))
+    if real.dtype == torch.float16:  # whose range a sum of squares over the batch would exceed
+        real, fake = real.float(), fake.float()
     centre = real.mean((0, 1))
     real, fake = real - centre, fake - centre
     variance = at_least_fp32(real).square().sum((0, 1)) / (real[..., 0].numel() - 1)

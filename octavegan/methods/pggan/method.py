@@ -97,7 +97,7 @@ class PGGAN(Method):
                 stddev_group=self._stddev_group(batch, setup),
             )
             stages.append(self._stage(loss, size, sampler))
-        return Plan(nets=nets, sampler=sampler, stages=stages)
+        return Plan(nets=nets, sampler=sampler, stages=stages, dtype=setup.dtype)
 
     def _widths(self, spec: ImageSpec) -> list[int]:
         return [self.width(4 << level) for level in range(len(doublings(spec.size)))]

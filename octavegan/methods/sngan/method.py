@@ -80,7 +80,7 @@ class SNGAN(Method):
             prepare_sampler=lambda _: update_sampler_bn(sampler, setup, batch),
         )
         nets = nn.ModuleDict({"g": G, "d": D, "tasks": heads})
-        return Plan(nets=nets, sampler=sampler, stages=[stage])
+        return Plan(nets=nets, sampler=sampler, stages=[stage], dtype=setup.dtype)
 
     def _generator(self, spec: ImageSpec) -> nn.Module:
         if self.generator:

@@ -2,13 +2,20 @@
 
 from collections import deque
 from contextlib import ExitStack
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from octavegan.training.step import Runner, Step
 
-WARM_UP_CALLS = 3
+WARM_UP_CALLS = 2
+
+
+@cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    """One for all graphs, since a pool's memory is reused only on the stream that it came from."""
+    return torch.cuda.Stream(device)
 
 
 class CudaGraphRunner:
@@ -20,7 +27,7 @@ class CudaGraphRunner:
         self.buckets: list[Tensor] = []  # after each graph but the last
         self.queued: deque[torch.cuda.Event] = deque()
         # Choosing kernels and allocating workspaces must be over before the recording.
-        stream = torch.cuda.Stream()
+        stream = _capture_stream(torch.cuda.current_device())
         stream.wait_stream(torch.cuda.current_stream())
         # The stream is set apart, because a failed capture does not put it back by itself.
         with torch.cuda.stream(stream), ExitStack() as recording:

@@ -25,6 +25,9 @@ from octavegan.training.compile.program import CompiledPhase, SubgraphIO, flat, 
 from octavegan.training.gradients import Gradients
 from octavegan.training.step import Step
 
+# Kernels are tuned when they first run. Tuning them here would take full-size tensors of the GPU.
+OPTIONS = {"config_patches": {"triton.autotune_at_compile_time": False}}
+
 
 def inductor(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Any]:
     """It sees only fake tensors laid out as `examples`, and so takes no memory for activations."""
@@ -34,7 +37,9 @@ def inductor(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[...,
             for t in examples
         ]
     with torch.no_grad(), tracing(TracingContext(mode)):
-        return standalone_compile(graph, layouts, dynamic_shapes="from_tracing_context")
+        return standalone_compile(
+            graph, layouts, dynamic_shapes="from_tracing_context", options=OPTIONS
+        )
 
 
 def trace(step: Step, phase: Phase) -> CompiledPhase:
