@@ -14,7 +14,7 @@ from octavegan.distributed import launch
 from octavegan.methods.octave import auto_config
 from octavegan.utils.devices import pick_device
 
-GPU_OCTAVE = {f"method.{name}": value for name, value in auto_config.ON_CUDA.items()}
+GPU_OCTAVE = {f"method.{name}": value for name, value in auto_config.NETS["large"].items()}
 RECIPES = [("octave", 256, GPU_OCTAVE), ("pggan", 256, {}), ("ssgan", 32, {})]
 
 

@@ -1,13 +1,14 @@
 """The settings of a whole run, and how a preset, a file and flags combine into them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from octavegan.config import Settings, flatten, read_toml
-from octavegan.core.plan import Setup
+from octavegan.core.plan import MODEL_SIZES, ModelSize, Setup, usual_model_size
 from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError, require_choice
 from octavegan.methods import AnyMethod
@@ -48,7 +49,7 @@ class RunConfig(Settings):
         given = flatten(self.model_dump()) | {
             "train.minutes": self.train.minutes or self.train.images
         }
-        chosen = self.method.auto_settings(setup)
+        chosen = self.method.auto_settings(replace(setup, model_size=self.train.model_size))
         return self.with_overrides(
             {name: value for name, value in chosen.items() if given[name] is None}
         )
@@ -85,7 +86,9 @@ def compose(
     name = preset or str(layers.get("preset", inherited.get("preset", DEFAULT)))
     require_choice("preset", name, PRESETS)
     device = pick_device(str(layers.get("train.device", "auto")))
-    method, data, minutes = PRESETS[name](device.type == "cuda")
+    model_size = str(layers.get("train.model_size") or usual_model_size(device))
+    require_choice("model size", model_size, MODEL_SIZES)
+    method, data, minutes = PRESETS[name](cast(ModelSize, model_size))
     recipe = RunConfig.parse({"method": method, "data": data, "train": {"minutes": minutes}})
     if (kind := inherited.get("method.kind", recipe.method.kind)) != recipe.method.kind:
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -15,6 +15,14 @@ from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils.devices import to_device
 from octavegan.utils.files import AnyPath
+
+ModelSize = Literal["small", "medium", "large"]
+MODEL_SIZES: tuple[ModelSize, ...] = get_args(ModelSize)
+
+
+def usual_model_size(device: torch.device) -> ModelSize:
+    """Of a run that has not been timed."""
+    return "large" if device.type == "cuda" else "small"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +42,7 @@ class Setup:
     world_size: int = 1
     minutes: float | None = None  # of the run, if the user gave them
     total_images: int | None = None  # likewise
+    model_size: ModelSize | None = None
 
     def global_batch(self, default: int) -> int:
         """The batch of all ranks together. A method's `default` is rounded up to split evenly."""

@@ -19,6 +19,7 @@ from octavegan.losses.base import ObjectiveSettings
 from octavegan.utils.files import AnyPath
 
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
+MAX_SIZES = {"small": 64, "medium": 128, "large": 256}  # `data.max_size`, by model size
 
 Decay = Annotated[float, between(0, 1, without=1)]
 Width = Annotated[int, between(1, 4096)]
@@ -27,6 +28,7 @@ WidthScale = Annotated[float, between(0, 4, without=0)]
 
 class Method(ObjectiveSettings):
     SHAPE: ClassVar[tuple[str, ...]]  # the settings that give the generator's weights their meaning
+    ENOUGH_IMAGES: ClassVar[int] = 300_000  # a timed run takes smaller nets rather than see fewer
 
     ema_decay: Decay = 0.999
     ema_ramp: Decay = 0.05  # caps the half-life at this share of the stage's steps so far; 0 is off

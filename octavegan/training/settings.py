@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from octavegan.config import Settings, between
+from octavegan.core.plan import ModelSize
 from octavegan.errors import InputError
 from octavegan.utils.devices import DeviceName, Precision
 
@@ -17,6 +18,7 @@ class TrainSettings(Settings):
     minutes: PositiveFloat | None = None
     batch: Annotated[int, between(1, 65_536)] | None = None  # replaces the method's batches
     micro_batch: PositiveInt | None = None  # the most reals that a process takes at a time
+    model_size: ModelSize | None = None  # of octave and the quick presets; chosen by timing
     device: DeviceName = "auto"
     precision: Precision = "auto"
     mode: Mode = "auto"

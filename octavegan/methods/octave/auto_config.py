@@ -5,33 +5,31 @@ from collections.abc import Sequence
 
 import torch
 
-from octavegan.core.plan import Setup
+from octavegan.core.plan import ModelSize, Setup, usual_model_size
 from octavegan.methods.octave import mixture_fit
 from octavegan.pyramids import halvings
 
 LOW_LR = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
 PLUGIN_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False}
-# Without a CUDA GPU, narrow nets, less of DINOv2 and quick steps get further in the same minutes.
-ON_CUDA = {
-    "base_width": 4096,
-    "max_width": 256,
-    "head_width": 256,
-    "taps": (0, 3, 6, 9, 12),
-    **LOW_LR,
+# On slower hardware, narrow nets, less of DINOv2 and quick steps get further in the same minutes.
+NETS: dict[ModelSize, dict[str, object]] = {
+    "small": {"base_width": 1024, "max_width": 64, "head_width": 128, "taps": (0, 3, 6, 9)},
+    "medium": {"base_width": 2048, "max_width": 128, "head_width": 128, "taps": (0, 3, 6, 9, 12)},
+    "large": {"base_width": 4096, "max_width": 256, "head_width": 256, "taps": (0, 3, 6, 9, 12)},
 }
-ELSEWHERE = {
-    "base_width": 1024,
-    "max_width": 64,
-    "head_width": 128,
-    "taps": (0, 3, 6, 9),
-    "lr": 0.012,
-    "critic_rate": 0.5,
+RATES = {
+    "small": {"lr": 0.012, "critic_rate": 0.5},
+    "medium": {"lr": 0.008, "critic_rate": 0.6},
+    "large": LOW_LR,
 }
+# For thumbnails, and for larger pictures.
+FROZEN_SIDES = {"small": (70, 84), "medium": (84, 112), "large": (112, 224)}
+BATCHES = {"small": (16, 16), "medium": (64, 32), "large": (128, 32)}
 SOAP_D_LR = 0.003
 THUMBNAIL_PIXELS = 32 * 32
 # From so many images on, a default run sees each too seldom for D to memorise them.
-MANY_IMAGES = {"cuda": 10_000, "other": 500}
+MANY_IMAGES = {"small": 500, "medium": 10_000, "large": 10_000}
 MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
 CPU_STEP_BYTES = 3 * 2**30
 # Images that the base is fitted to. One costs about a fifth as much as a training image.
@@ -42,19 +40,24 @@ FEW_IMAGES = 160  # at which clusters are twice as large, and below which pairs 
 PAIR_WEIGHT, FULL_RATE_PASSES, FEWEST_PASSES = 6.0, 140, 50
 
 
+def _model_size(setup: Setup) -> ModelSize:
+    return setup.model_size or usual_model_size(setup.device)
+
+
 def defaults(setup: Setup) -> dict[str, object]:
     relative = math.prod(setup.image_spec.size) / THUMBNAIL_PIXELS
-    images, cuda = len(setup.images), setup.device.type == "cuda"
-    sides = (112, 224) if cuda else (70, 84)
+    model_size = _model_size(setup)
     # A run as short as a CPU's does not see through colour changes, and comes out washed.
-    strong = ("colour", "shift", "cutout") if cuda else ("shift", "cutout")
-    plenty = relative <= 1 or images >= MANY_IMAGES["cuda" if cuda else "other"]
-    return (ON_CUDA if cuda else ELSEWHERE) | {
+    strong = ("shift", "cutout") if model_size == "small" else ("colour", "shift", "cutout")
+    plenty = relative <= 1 or len(setup.images) >= MANY_IMAGES[model_size]
+    return {
+        **NETS[model_size],
+        **RATES[model_size],
         "base": True,
         "pair_weight": PAIR_WEIGHT,
         "pixel_critic": True,
         "optimizer": "adam",
-        "frozen_side": sides[relative > 1],
+        "frozen_side": FROZEN_SIDES[model_size][relative > 1],
         "augment": ("shift",) if plenty else strong,
         "gamma": round(0.02 * relative**0.887, 3),  # 0.02 at 32 px and 0.8 at 256 px
     }
@@ -103,9 +106,9 @@ def minutes(setup: Setup) -> int:
 
 def batch(setup: Setup, widths: Sequence[int], token_layers: int) -> int:
     """The preferred one for each rank, halved until what its backward passes keep would fit."""
-    size, preferred, room = setup.image_spec.size, 16, float(CPU_STEP_BYTES)
+    size, room = setup.image_spec.size, float(CPU_STEP_BYTES)
+    preferred = BATCHES[_model_size(setup)][math.prod(size) > THUMBNAIL_PIXELS]
     if setup.device.type == "cuda":
-        preferred = 128 if math.prod(size) <= THUMBNAIL_PIXELS else 32
         room = MEMORY_SHARE * torch.cuda.get_device_properties(setup.device).total_memory
     maps = sum(w * math.prod(s) for w, s in zip(widths, halvings(size, 4), strict=True))
     per_image = setup.dtype.itemsize * (16 * maps + 10_000 * token_layers) + 240 * math.prod(size)

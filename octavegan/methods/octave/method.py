@@ -67,6 +67,7 @@ class Octave(Method):
     """
 
     SHAPE = ("latent", "base_width", "max_width", "generator", "base")
+    ENOUGH_IMAGES = 60_000
 
     kind: Literal["octave"] = "octave"
     generator: str | None = None  # a registered one, instead

@@ -1,39 +1,43 @@
 """`--preset` names these, with hyphens. `octavegan presets` prints their docstrings."""
 
 from octavegan.config import Size
+from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
 from octavegan.losses.adversarial import LossSettings
-from octavegan.methods.base import Preset
+from octavegan.methods.base import MAX_SIZES, Preset
 from octavegan.methods.pggan.method import PGGAN
 
+QUICK_WIDTHS = {"small": (512, 64), "medium": (1024, 128), "large": (4096, 256)}
 
-def pggan_quick(cuda: bool) -> Preset:
+
+def pggan_quick(model_size: ModelSize) -> Preset:
     """Progressive GAN, narrowed to suit the hardware and a ten-minute run."""
+    base_width, width = QUICK_WIDTHS[model_size]
     method = PGGAN(
-        latent=256 if cuda else 64,
-        base_width=4096 if cuda else 512,
-        max_width=256 if cuda else 64,
+        latent=width,
+        base_width=base_width,
+        max_width=width,
         phase_images=600_000,
         total_images=12_000_000,
         batch=(16,),
         lr=(0.004,),
         lr_ramp_images=0,
     )
-    data = DataSettings(max_size=256 if cuda else 64)
+    data = DataSettings(max_size=MAX_SIZES[model_size])
     return Preset(method, data, minutes=10)
 
 
-def pggan(cuda: bool) -> Preset:
+def pggan(model_size: ModelSize) -> Preset:
     """Progressive GAN as in the paper: WGAN-GP, 19 million images."""
     return Preset(PGGAN())
 
 
-def pggan_lsgan(cuda: bool) -> Preset:
+def pggan_lsgan(model_size: ModelSize) -> Preset:
     """The same with the least-squares loss and adaptive noise in the critic."""
     return Preset(PGGAN(loss=LossSettings(kind="lsgan")))
 
 
-def pggan_cifar10(cuda: bool) -> Preset:
+def pggan_cifar10(model_size: ModelSize) -> Preset:
     """The paper's CIFAR-10 settings: 32 px, 128 channels, simultaneous updates."""
     method = PGGAN(
         latent=128,
@@ -48,7 +52,7 @@ def pggan_cifar10(cuda: bool) -> Preset:
     return Preset(data=DataSettings(size=Size(32, 32), mirror=False), method=method)
 
 
-def pggan_release(cuda: bool) -> Preset:
+def pggan_release(model_size: ModelSize) -> Preset:
     """The authors' later schedule: larger batches at low resolution, 12 million images."""
     method = PGGAN(
         stddev_group=4,

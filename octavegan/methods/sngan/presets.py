@@ -1,6 +1,7 @@
 """`--preset` names these, with hyphens. `octavegan presets` prints their docstrings."""
 
 from octavegan.config import Size
+from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
 from octavegan.losses.pretext import TaskSettings
 from octavegan.methods.base import Preset
@@ -11,27 +12,27 @@ def _resnet(tasks: TaskSettings) -> Preset:
     return Preset(data=DataSettings(size=Size(32, 32), mirror=False), method=SNGAN(tasks=tasks))
 
 
-def gan_resnet(cuda: bool) -> Preset:
+def gan_resnet(model_size: ModelSize) -> Preset:
     """A ResNet GAN with spectral norm and the hinge loss, at 32 px."""
     return _resnet(TaskSettings())
 
 
-def ssgan(cuda: bool) -> Preset:
+def ssgan(model_size: ModelSize) -> Preset:
     """gan-resnet with the rotation task."""
     return _resnet(TaskSettings(rotation=True))
 
 
-def sscgan(cuda: bool) -> Preset:
+def sscgan(model_size: ModelSize) -> Preset:
     """gan-resnet with the patch-position task."""
     return _resnet(TaskSettings(position=True))
 
 
-def ss_sscgan(cuda: bool) -> Preset:
+def ss_sscgan(model_size: ModelSize) -> Preset:
     """gan-resnet with both tasks."""
     return _resnet(TaskSettings(rotation=True, position=True))
 
 
-def ss_sscgan_overlap(cuda: bool) -> Preset:
+def ss_sscgan_overlap(model_size: ModelSize) -> Preset:
     """gan-resnet with both tasks, and patches that overlap at their edges."""
     return _resnet(TaskSettings(rotation=True, position=True, overlap=1 / 8))
 
