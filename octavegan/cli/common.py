@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import typer
 
 from octavegan.errors import InputError, Interrupted
 from octavegan.utils import console
-from octavegan.utils.files import printable, unused
+from octavegan.utils.files import expanded, printable, reserved, unused
 
 STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
 
@@ -62,6 +62,11 @@ def reporting_stop() -> Iterator[None]:
     except Interrupted as stop:
         console.say(str(stop))
         raise typer.Exit(128 + stop.signal) from None
+
+
+def destination(out: Path | None, default: str) -> AbstractContextManager[Path]:
+    """`out`, or a new name that a command running at the same time will not take too."""
+    return nullcontext(expanded(out)) if out else reserved(Path(default))
 
 
 def target(out: Path | None, default: str) -> Path:

@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import Overwrite, keywords, parse_seeds, result, target
+from octavegan.cli.common import Overwrite, destination, keywords, parse_seeds, result
 from octavegan.utils import console
+from octavegan.utils.files import expanded
 
 if TYPE_CHECKING:
     from octavegan.core.latent import Seed
@@ -48,10 +49,10 @@ def sample(
 ) -> None:
     """Draw pictures from a trained model."""
     options = keywords(locals(), *MODEL_AND_SEEDS)
-    chosen, out = _chosen(latents, seeds, "0-63"), target(out, "samples.png")
-    octavegan.write_samples(
-        octavegan.load(model, device or "auto", precision), chosen, out, **options
-    )
+    chosen = _chosen(latents, seeds, "0-63")
+    sampler = octavegan.load(model, device or "auto", precision)
+    with destination(out, "samples.png") as out:
+        octavegan.write_samples(sampler, chosen, out, **options)
     result(str(out))
 
 
@@ -77,8 +78,10 @@ def interpolate(
 ) -> None:
     """Walk from one seed's picture to the next."""
     options = keywords(locals(), *MODEL_AND_SEEDS)
-    chosen, out = _chosen(latents, seeds, "0-3"), target(out, "walk.png" if levels else "walk.mp4")
-    octavegan.write_walk(octavegan.load(model, device or "auto", precision), chosen, out, **options)
+    chosen = _chosen(latents, seeds, "0-3")
+    sampler = octavegan.load(model, device or "auto", precision)
+    with destination(out, "walk.png" if levels else "walk.mp4") as out:
+        octavegan.write_walk(sampler, chosen, out, **options)
     result(str(out))
 
 
@@ -95,9 +98,9 @@ def levels(
     """Show pictures being built up, scale by scale."""
     from octavegan.inference import outputs
 
-    chosen, out = _chosen(latents, seeds, "0-7"), target(out, "levels.png")
-    sampler = octavegan.load(model, device or "auto")
-    outputs.write_levels(sampler, chosen, out, draws, class_name, overwrite)
+    chosen, sampler = _chosen(latents, seeds, "0-7"), octavegan.load(model, device or "auto")
+    with destination(out, "levels.png") as out:
+        outputs.write_levels(sampler, chosen, out, draws, class_name, overwrite)
     result(str(out))
 
 
@@ -116,9 +119,9 @@ def refine(
     """Enlarge your own image through a LAPGAN's pyramid, which invents its detail."""
     from octavegan.inference import outputs
 
-    chosen, out = parse_seeds(seeds), target(out, "refined.png")
-    sampler = octavegan.load(model, device or "auto")
-    outputs.write_refined(sampler, image.expanduser(), chosen, out, start, class_name, overwrite)
+    chosen, sampler = parse_seeds(seeds), octavegan.load(model, device or "auto")
+    with destination(out, "refined.png") as out:
+        outputs.write_refined(sampler, expanded(image), chosen, out, start, class_name, overwrite)
     result(str(out))
 
 
@@ -134,8 +137,11 @@ def project(
     """Find the latent of a given picture, for `sample --latent` and `interpolate --latent`."""
     from octavegan.inference import outputs
 
-    sampler, out = octavegan.load(model, device or "auto"), target(out, "projection")
-    found = outputs.write_projection(sampler, image.expanduser(), out, steps, class_name, overwrite)
+    sampler = octavegan.load(model, device or "auto")
+    with destination(out, "projection") as out:
+        found = outputs.write_projection(
+            sampler, expanded(image), out, steps, class_name, overwrite
+        )
     its_class = f", as a picture of the class {found.latent.class_name}" if sampler.classes else ""
     console.say(f"Reproduced with a PSNR of {found.psnr:.1f} dB{its_class}.")
     result(str(out))
@@ -150,8 +156,9 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as one file that stands alone."""
-    out = target(out, "model.safetensors")
-    result(str(octavegan.export(model, out, half=half, overwrite=overwrite)))
+    with destination(out, "model.safetensors") as out:
+        octavegan.export(model, out, half=half, overwrite=overwrite)
+    result(str(out))
 
 
 COMMANDS = [sample, interpolate, levels, refine, project, export]

@@ -13,7 +13,7 @@ from octavegan.errors import InputError, require_range
 from octavegan.storage import guard, marks
 from octavegan.storage.tensor_files import read_tensors, write_tensors
 from octavegan.utils.arguments import checked, described
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 FILE_NAME = "latent.safetensors"
 PICTURES = ("projection.png", "target.png")  # that `project` writes beside it
@@ -47,7 +47,7 @@ class Latent:
     @checked
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Another latent's file is replaced only with `overwrite`."""
-        path = Path(path).expanduser()
+        path = expanded(path)
         guard.check_file(path, self.identity, overwrite=overwrite)
         self.write(path)
 
@@ -61,7 +61,7 @@ class Latent:
     @checked
     def load(cls, path: AnyPath) -> Self:
         """From its file, or from the folder that `project` wrote."""
-        given = Path(path).expanduser()
+        given = expanded(path)
         if not (file := given / FILE_NAME if given.is_dir() else given).is_file():
             raise InputError(f"There is no latent at {path}. Give what `octavegan project` wrote.")
         header, tensors = read_tensors(file, "latent")

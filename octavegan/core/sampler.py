@@ -1,6 +1,6 @@
 """What every method's trained generator looks like from outside."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -179,6 +179,8 @@ class Sampler(nn.Module):
         truncation: float = 1.0,
     ) -> np.ndarray:
         """One uint8 picture per seed, [N, H, W, C]."""
+        require_range("--truncation", truncation, 0, MAX_TRUNCATION)
+        self.labels([], class_name)
         seeds, done = listed(seeds), 0
         pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
         with self.keeping_means():
@@ -187,10 +189,12 @@ class Sampler(nn.Module):
                 done += len(noise)
         return pictures
 
+    @checked
     def batches(
-        self, seeds: Sequence[Seed], class_name: str | None = None, batch: int | None = None
+        self, seeds: Iterable[Seed], class_name: str | None = None, batch: int | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """The seeds' noise and labels, on the model's device."""
+        seeds = listed(seeds)
         for start in range(0, len(seeds), batch := self.batch_size(batch)):
             some = seeds[start : start + batch]
             yield self.draw(some).to(self.device), self.labels(some, class_name).to(self.device)

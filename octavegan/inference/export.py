@@ -16,7 +16,7 @@ from octavegan.storage import guard
 from octavegan.storage.marks import identity, mark_for
 from octavegan.storage.tensor_files import FORMAT_VERSION, write_tensors
 from octavegan.utils.arguments import checked
-from octavegan.utils.files import AnyPath, atomic_write
+from octavegan.utils.files import AnyPath, atomic_write, expanded
 from octavegan.utils.ops import to_pixels
 
 OPSET = 18
@@ -25,7 +25,7 @@ OPSET = 18
 @checked
 def export(model: AnyModel, out: AnyPath, *, half: bool = False, overwrite: bool = False) -> Path:
     """The suffix of `out` chooses the format. With `half`, safetensors hold 16-bit weights."""
-    path = Path(out).expanduser()
+    path = expanded(out)
     is_onnx = path.suffix.lower() == ".onnx"
     if not is_onnx and path.suffix.lower() != ".safetensors":
         raise InputError(f"Cannot write {out}. Give an --out that ends in .safetensors or .onnx.")

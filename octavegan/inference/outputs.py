@@ -16,7 +16,7 @@ from octavegan.core.sampler import Sampler
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
 from octavegan.evaluation.nearest import NearestResult, nearest
-from octavegan.inference import by_level, grids, interpolation, projection
+from octavegan.inference import by_level, checks, grids, interpolation, projection
 from octavegan.inference.models import AnyModel, opened
 from octavegan.storage import guard
 from octavegan.storage.image_files import (
@@ -31,7 +31,7 @@ from octavegan.storage.image_files import (
 from octavegan.storage.marks import identity, mark_for
 from octavegan.utils import console
 from octavegan.utils.arguments import checked
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 FILMS = (".mp4", ".gif")
 FILM_FRAMES, STRIP_FRAMES = 40, 8  # from one seed to the next
@@ -50,12 +50,13 @@ def write_samples(
     overwrite: bool = False,
 ) -> None:
     """One grid if `out` names a picture, else one file per seed in the folder `out`."""
-    model, seeds, out = opened(model), some_of(seeds), Path(out).expanduser()
+    model, seeds, out = opened(model), some_of(seeds), expanded(out)
     batch, request = model.batch_size(batch), ("sample", class_name, float(truncation))
+    checks.require_drawable(model, seeds, class_name, truncation)
     draw = partial(model.sample, class_name=class_name, batch=batch, truncation=truncation)
     if out.suffix.lower() in FORMATS:
         require_room(len(seeds), model.size, "Ask for fewer seeds, or give a folder as --out.")
-        mark = _claim(out, request, model, seeds, overwrite, beside)
+        mark = checks.claim(out, request, model, seeds, overwrite, beside)
         reals = grids.reals_like(model.image_spec, beside, class_name)
         _write_sheet(out, grids.sheet(draw(seeds), None, reals), mark, model)
         return
@@ -67,7 +68,7 @@ def write_samples(
     if beside is not None:
         raise InputError("--beside adds a row to a grid. Give an --out that ends in .png.")
     seeds, request_of_model = list(dict.fromkeys(seeds)), (*request, identity(model.path))
-    guard.check_folder(out, _files(seeds, request_of_model), _inputs(model, seeds), overwrite)
+    guard.check_folder(out, _files(seeds, request_of_model), checks.inputs(model, seeds), overwrite)
     pictures = (p for at in range(0, len(seeds), batch) for p in draw(seeds[at : at + batch]))
     with model.keeping_means():
         _write_files(out, _files(seeds, request_of_model), pictures, len(seeds))
@@ -105,10 +106,10 @@ def write_levels(
     class_name: str | None,
     overwrite: bool = False,
 ) -> None:
-    _require_picture(out)
+    checks.require_picture(out)
     across = len(by_level.levels(model, [0]))
     require_room(len(seeds) * draws * across, table_cell(model.size), by_level.FEWER_ROWS)
-    mark = _claim(out, ("levels", draws, class_name), model, seeds, overwrite)
+    mark = checks.claim(out, ("levels", draws, class_name), model, seeds, overwrite)
     sheet = table(by_level.levels(model, seeds, draws=draws, class_name=class_name))
     _write_sheet(out, sheet, mark, model)
 
@@ -122,9 +123,9 @@ def write_refined(
     class_name: str | None,
     overwrite: bool = False,
 ) -> None:
-    _require_picture(out)
+    checks.require_picture(out)
     require_room(len(seeds), model.size, "Ask for fewer seeds.")
-    mark = _claim(out, ("refine", start, class_name), model, seeds, overwrite, image)
+    mark = checks.claim(out, ("refine", start, class_name), model, seeds, overwrite, image)
     pictures = by_level.refine(model, image, seeds=seeds, start=start, class_name=class_name)
     _write_sheet(out, make_grid(pictures), mark, model)
 
@@ -143,16 +144,17 @@ def write_walk(
     overwrite: bool = False,
 ) -> None:
     """A looping film, or a strip from the first seed to the last."""
-    model, seeds, out = opened(model), listed(seeds), Path(out).expanduser()
-    _require_picture(out, *FILMS)
+    model, seeds, out = opened(model), listed(seeds), expanded(out)
+    checks.require_picture(out, *FILMS)
     is_film = out.suffix.lower() in FILMS
     if levels and (is_film or vary != "both" or truncation != 1):
         raise InputError("--levels makes a still .png, without --vary or --truncation.")
     if frames is None:
         frames = FILM_FRAMES if is_film else STRIP_FRAMES
+    checks.require_drawable(model, seeds[:1], class_name, truncation)
     batches = interpolation.walk(model, seeds, frames, is_film, class_name, vary)
     request = "interpolate", frames, class_name, vary, float(truncation), bool(levels)
-    mark = _claim(out, request, model, seeds, overwrite)
+    mark = checks.claim(out, request, model, seeds, overwrite)
     length, remedy = frames * (len(seeds) - 1) + 1, "Ask for fewer --frames or seeds."
     if levels:
         require_room(length * len(by_level.levels(model, [0])), table_cell(model.size), remedy)
@@ -174,7 +176,7 @@ def write_nearest(
     model: str, data: str, out: Path, overwrite: bool = False, **options: Any
 ) -> NearestResult:
     """`options` are those of `nearest`."""
-    _require_picture(out)
+    checks.require_picture(out)
     asked = sorted((name, str(value)) for name, value in options.items() if name != "device")
     mark = mark_for("nearest", identity(model), identity(data), asked)
     guard.check_file(out, mark, [model, data, options.get("weights")], overwrite)
@@ -194,7 +196,7 @@ def write_images(dataset: ImageSet, out: Path, overwrite: bool = False) -> None:
 def write_contact_sheet(
     dataset: ImageSet, sheet: np.ndarray, out: Path, overwrite: bool = False
 ) -> None:
-    _require_picture(out)
+    checks.require_picture(out)
     guard.check_file(out, mark := _mark_of(dataset), [dataset.settings.source], overwrite)
     write_image(out, sheet, mark, lossless=True)
 
@@ -204,34 +206,8 @@ def _mark_of(dataset: ImageSet) -> str:
     return mark_for("inspect", identity(dataset.settings.source), prepared)
 
 
-def _claim(
-    out: Path,
-    request: tuple[object, ...],
-    model: Sampler,
-    seeds: Sequence[Seed],
-    overwrite: bool,
-    images: object = None,
-) -> str:
-    """The mark for `out`, if it may be written."""
-    drawn = [seed.identity if isinstance(seed, Latent) else seed for seed in seeds]
-    mark = mark_for(request, identity(model.path), drawn, identity(images))
-    guard.check_file(out, mark, [*_inputs(model, seeds), images], overwrite)
-    return mark
-
-
-def _inputs(model: Sampler, seeds: Sequence[Seed]) -> list[Path | None]:
-    return [model.path, *(path for s in seeds if isinstance(s, Latent) for path in s.files)]
-
-
-def _require_picture(out: Path, *others: str) -> None:
-    if out.suffix.lower() not in (suffixes := [*others, *FORMATS]):
-        raise InputError(
-            f"Cannot write {out}. Give an --out that ends in one of: {', '.join(suffixes)}."
-        )
-
-
 def format_of(out: Path) -> str:
-    _require_picture(out)
+    checks.require_picture(out)
     return mark_for("nearest")
 
 

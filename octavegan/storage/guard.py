@@ -18,7 +18,7 @@ from octavegan.errors import InputError
 from octavegan.storage.marks import file_mark
 from octavegan.storage.run_dir import Run, is_run_folder
 from octavegan.utils import console
-from octavegan.utils.files import require_no_symlink
+from octavegan.utils.files import expanded, require_no_symlink
 
 ELSEWHERE = "Choose another --out."
 NOT_PICTURES = (".csv", ".json", ".jsonl", ".md", ".txt", ".db", ".ini", ".py", ".toml")
@@ -39,7 +39,7 @@ def check_folder(
 ) -> None:
     """`files` are the relative name and the mark of each that is to be written."""
     read, top, shared = list(_read_paths(inputs)), _real(folder), []
-    read_files = {_inode(path.stat()) for path in read}
+    read_files = set(map(_file_id, read))
     holds_only_results = cache(_holds_only_results)
 
     @cache
@@ -60,10 +60,10 @@ def check_folder(
         if not os.path.lexists(path):
             continue
         require_no_symlink(path)
-        if _inode(found := path.stat()) in read_files:
+        if _file_id(path) in read_files:
             raise InputError(f"{path} is an input, and would be lost. {ELSEWHERE}")
-        _require_replaceable(path, found, mark, overwrite)
-        if found.st_nlink > 1:
+        _require_replaceable(path, mark, overwrite)
+        if path.stat().st_nlink > 1:
             shared.append(path)
     _note_hard_links(shared)
 
@@ -80,7 +80,8 @@ def run_files(run: Run) -> list[Path]:
     return [run.config, run.checkpoint, run.latest, run.best, run.log, run.report, run.data]
 
 
-def _require_replaceable(path: Path, found: os.stat_result, mark: str, overwrite: bool) -> None:
+def _require_replaceable(path: Path, mark: str, overwrite: bool) -> None:
+    found = path.stat()
     if not stat.S_ISREG(found.st_mode):
         raise InputError(f"{path} is a folder or a device, not a file. {ELSEWHERE}")
     if not found.st_mode & 0o222:
@@ -156,8 +157,10 @@ def _holds_only_results(data: Path) -> bool:
 
 def _real(path: str | os.PathLike[str]) -> Path:
     """`Path.resolve` fails on a circle of links."""
-    return Path(os.path.realpath(Path(path).expanduser()))
+    return Path(os.path.realpath(expanded(path)))
 
 
-def _inode(found: os.stat_result) -> tuple[int, int]:
-    return found.st_dev, found.st_ino
+def _file_id(path: Path) -> object:
+    """The same for every name of a file. Some cloud drives number no files."""
+    found = path.stat()
+    return (found.st_dev, found.st_ino) if found.st_ino else _real(path)

@@ -17,6 +17,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from octavegan.storage.run_dir import Run, is_run_folder
+from octavegan.utils.files import expanded
 
 SOFTWARE = "octavegan"
 DIGEST_BYTES = 4  # enough to tell requests apart, and too few to hold one
@@ -42,7 +43,7 @@ def identity(source: object) -> str:
     A path stands for itself and not its contents, so that a model may train further.
     """
     if isinstance(source, str | os.PathLike):
-        path = Path(os.path.realpath(Path(source).expanduser()))
+        path = Path(os.path.realpath(expanded(source)))
         if not path.exists():  # a name, such as demo or OWNER/NAME
             return os.fspath(source)
         run = Run(path.parent)

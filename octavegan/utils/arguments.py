@@ -5,13 +5,14 @@ import reprlib
 from collections.abc import Callable, Iterable
 from functools import wraps
 from numbers import Integral, Real
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from octavegan.errors import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+WORDS: dict[type, str] = {NoneType: "None", Iterable: "a list or another iterable"}
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
@@ -25,7 +26,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             kinds = _kinds(signature.parameters[name].annotation)
             bound.arguments[name] = value = _plain(value, kinds)
             if not any(_is_a(value, kind) for kind in kinds):
-                wanted = " or ".join(kind.__name__ for kind in kinds).replace("NoneType", "None")
+                wanted = " or ".join(WORDS.get(kind, kind.__name__) for kind in kinds)
                 raise InputError(
                     f"`{name}` of {function.__name__}() must be {wanted}, "
                     f"and is {described(value)}."

@@ -1,5 +1,6 @@
 """Writing files whole or not at all, and showing their names safely."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ AnyPath = str | os.PathLike[str]
 
 PARTIAL = ".partial"
 RENAME_TRIES = 100
+MAX_NAME_BYTES = 255
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def atomic_write(path: Path, sync: bool = True) -> Iterator[Path]:
     Without `sync`, which is slow for many small files, a power cut may still leave `path` empty.
     """
     require_no_symlink(path)
-    scratch = path.with_name(f".{path.name}{PARTIAL}")
+    scratch = _hidden(path, PARTIAL)
     scratch.unlink(missing_ok=True)
     try:
         yield scratch
@@ -35,6 +37,13 @@ def atomic_write(path: Path, sync: bool = True) -> Iterator[Path]:
         _rename(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _hidden(path: Path, suffix: str) -> Path:
+    name = f".{path.name}{suffix}"
+    if len(encoded := os.fsencode(name)) > MAX_NAME_BYTES:
+        name = f".{hashlib.sha256(encoded).hexdigest()}{suffix}"
+    return path.with_name(name)
 
 
 def require_no_symlink(path: Path) -> None:
@@ -63,8 +72,38 @@ def write_text(path: Path, text: str) -> None:
 
 def unused(path: Path) -> Path:
     """`path` with the first number, from -001 up, that no file has yet."""
-    numbered = (path.with_stem(f"{path.stem}-{number:03}") for number in count(1))
-    return next(candidate for candidate in numbered if not os.path.lexists(candidate))
+    return next(candidate for candidate in _numbered(path) if not os.path.lexists(candidate))
+
+
+@contextmanager
+def reserved(path: Path) -> Iterator[Path]:
+    """As `unused`, and until the block ends no other process is given the same name."""
+    for candidate in _numbered(path):
+        if os.path.lexists(candidate):
+            continue
+        try:
+            (hold := _hidden(candidate, f".reserved{PARTIAL}")).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        try:
+            if not os.path.lexists(candidate):  # its holder may have just finished
+                yield candidate
+                return
+        finally:
+            hold.unlink(missing_ok=True)
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    return (path.with_stem(f"{path.stem}-{number:03}") for number in count(1))
+
+
+def expanded(path: AnyPath) -> Path:
+    """With ~ as the home folder. `Path.expanduser` fails on a name such as ~draft.png."""
+    if "\0" in (text := os.fsdecode(path)):
+        raise InputError(
+            f"{text!r:.60} holds a null character, and is no path. Give a file's name."
+        )
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def cache_root() -> Path:

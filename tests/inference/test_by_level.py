@@ -138,3 +138,30 @@ def test_truncation_draws_pictures_toward_their_classes_typical_one(preset):
     assert close(mixed[1:], drawn[2][:1])
     with pytest.raises(InputError, match="--truncation"):
         plan.sampler.sample([0], truncation=float("nan"))
+
+
+def test_truncation_finds_each_classes_mean_once_and_keeps_none_for_later():
+    model, rows = tiny_plan("pggan", classes=tuple("abcdef"))[1].sampler, []
+    stem = model.generator.blocks[0]
+    hook = stem.register_forward_pre_hook(lambda _, arguments: rows.append(len(arguments[0])))
+    octavegan.write_samples(model, range(30), "files", batch=5, truncation=0.5)
+    assert sum(rows) == 6 * 256 + 30
+    hook.remove()
+    for parameter in stem.parameters():
+        parameter.data.normal_()
+    z = torch.from_numpy(np.random.RandomState(0).standard_normal((256, model.latent_size))).float()
+    means = [model.generator.stem(z, torch.full((256,), c), z.dtype).mean(0) for c in range(6)]
+    expected = to_pixels(model._synthesis(torch.stack(means))).numpy()
+    assert close(model.sample(range(6), truncation=0), expected)
+
+
+def test_levels_are_drawn_by_batch_and_bounded(lapgan, monkeypatch):
+    whole, sizes = octavegan.levels(lapgan, [3, 4, 5], draws=3), []
+    draw = lapgan.draw
+    monkeypatch.setattr(lapgan, "batch_size", lambda: 2)
+    monkeypatch.setattr(lapgan, "draw", lambda s, *rest: sizes.append(len(s)) or draw(s, *rest))
+    for caption, column in octavegan.levels(lapgan, [3, 4, 5], draws=3).items():
+        assert close(column, whole[caption])
+    with pytest.raises(InputError, match="megapixels"):
+        octavegan.levels(lapgan, [0], draws=10**9)
+    assert max(sizes) == 2
