@@ -22,7 +22,7 @@ from octavegan.utils.devices import pick_device, pick_dtype, timed_call
 from octavegan.utils.rng import seeded
 
 GROWTH = 4.0  # each model size costs at least so many times as much per image as the one before
-MOST_PER_THREAD = 60.0  # images a second of the small size: about twice a fast core's
+MOST_PER_THREAD = 60.0  # images a second of the small octave; a fast core with bf16 trains 43
 TIMED_STEPS, TIMED_SECONDS = 3, 1.0  # whichever comes first
 
 Compose = Callable[[Mapping[str, object]], RunConfig]

@@ -168,6 +168,7 @@ def _balance(mixture: Mixture, vectors: Tensor) -> Tensor:
     def spread(values: Tensor) -> Tensor:
         return values.var(0).sum().sqrt() + EPSILON
 
+    mixture.token_scale.fill_(1)
     picture, tokens = mixture.unflatten(vectors)
     pooled = Base(picture, tokens).pooled(THUMBNAIL)
     weights = (1.0, SUMMARY_TOKEN_WEIGHT)
