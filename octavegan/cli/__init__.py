@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from octavegan import __version__, extensions
-from octavegan.cli import data, evaluation, experiments, inference, training
+from octavegan.cli import data, doctor, evaluation, experiments, inference, training
 from octavegan.errors import InputError, TrainingError, is_out_of_memory
 from octavegan.utils import console
 
@@ -25,7 +25,7 @@ COMMANDS: list[Any] = [
     *training.COMMANDS,
     *data.COMMANDS,
     *inference.COMMANDS,
-    *(evaluation.evaluate, evaluation.nearest, experiments.experiment),
+    *(evaluation.evaluate, evaluation.nearest, experiments.experiment, doctor.doctor),
 ]
 for command in COMMANDS:
     app.command()(command)

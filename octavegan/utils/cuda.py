@@ -12,7 +12,7 @@ import torch
 from octavegan.errors import first_line, is_out_of_memory
 
 # Of what is free when training begins. The rest is for the driver, a desktop and the compiler.
-MEMORY_SHARE = 0.9
+MEMORY_SHARE = 0.875
 TURING, VOLTA = (7, 5), (7, 0)  # the oldest cards of CUDA 13, and the first with tensor cores
 NO_TRITON = (
     "it needs Triton, and a card from 2017 or later. "

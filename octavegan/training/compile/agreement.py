@@ -59,7 +59,7 @@ class Reference:
                 if error > TOLERANCE * norm + ROUNDING_MARGIN * rounding[key]:
                     errors[key] = error / norm
             if not errors:
-                return _gradient_error(found, expected)
+                return gradient_error(found, expected)
         (_, name), error = max(errors.items(), key=lambda item: item[1])
         how = f"are {error:.0%} off" if error < math.inf else "are not finite, unlike"
         raise Disagreement(f"{name} {how} the eager step's")
@@ -121,7 +121,7 @@ def _jitter(weights: list[Tensor], dtype: torch.dtype) -> None:
         weight *= torch.empty_like(weight).uniform_(1 - unit, 1 + unit, generator=generator)
 
 
-def _gradient_error(found: Results, expected: Results) -> float:
+def gradient_error(found: Results, expected: Results) -> float:
     keys = [key for key in expected if key[1] != LOSSES]
     ours, theirs = (torch.cat([results[key] for key in keys]) for results in (found, expected))
     return _distance(ours, theirs) / max(theirs.norm().item(), 1e-30)

@@ -1,5 +1,6 @@
 """Has another process compile a stage while this one trains, and finds it cached next time."""
 
+import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ class CompileJob:
 
     def programs(self) -> dict[Phase, CompiledPhase]:
         if self.process and self.process.returncode:
-            raise RuntimeError(f"see {self.log}")
+            errors = re.findall(r"^[\w.]+: .*", self.log.read_text(errors="replace"), re.MULTILINE)
+            raise RuntimeError("; ".join([*errors[-1:], f"see {self.log}"]))
         return {phase: CompiledPhase.load(path) for phase, path in self.paths.items()}
 
     def discard(self) -> None:

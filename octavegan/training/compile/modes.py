@@ -55,7 +55,7 @@ class ExecutionMode:
         self.compile_job: CompileJob | None = None
         self.is_compiled = self.is_captured = False
         self.error = 0.0  # of the present route's gradients, relative to the eager step's
-        self.failures: list[str] = []
+        self.failures: list[tuple[str, str]] = []  # each route and reason, which is said once
 
     @property
     def name(self) -> str:
@@ -161,10 +161,9 @@ class ExecutionMode:
         return failure
 
     def _report(self, route: str, reason: str) -> None:
-        notice = f"{route} is not possible here, so training goes on without it: {reason}"
-        if notice not in self.failures:
-            self.failures.append(notice)
-            console.say(notice)
+        if (route, reason) not in self.failures:
+            self.failures.append((route, reason))
+            console.say(f"{route} is not possible here, so training goes on without it: {reason}")
 
 
 def _compiled(step: Step, programs: Programs) -> Runners:
