@@ -3,8 +3,6 @@
 import codecs
 import pickle
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from octavegan.data.containers import Member
-from octavegan.data.source import Source, numbered, planes_last
+from octavegan.data import splits
+from octavegan.data.containers import Member, on_disk
+from octavegan.data.labels import with_labels
+from octavegan.data.source import Source, SourceSettings, joined, numbered, planes_last
 from octavegan.errors import InputError
 from octavegan.storage.downloads import fetch
 
@@ -34,7 +34,7 @@ CIFAR_CLASSES = (
 )
 STL_CLASSES = ("airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck")
 STL_BYTES = 3 * 96 * 96
-PARTS = re.compile(r"data_batch_\d(\.bin)?|(unlabeled_X|train_X|train_y)\.bin|data\.mdb")
+PARTS = re.compile(r"(data_batch_\d|test_batch)(\.bin)?|(unlabeled|train|test)_[Xy]\.bin|data\.mdb")
 
 
 def download(name: str, folder: Path) -> Path:
@@ -48,23 +48,34 @@ def is_part(name: str) -> bool:
 
 
 def recognise(
-    members: Sequence[Member], labelled: bool, scratch: Path, stack: ExitStack
+    members: Sequence[Member], settings: SourceSettings, scratch: Path, stack: ExitStack
 ) -> Source | None:
-    """The training split, if `members` are one of the official layouts."""
+    """If `members` are one of the official layouts."""
     parts = [member for member in members if is_part(member.name)]
 
     def named(prefix: str) -> list[Member]:
+        if settings.first_rules and prefix.startswith("test"):
+            return []
         return [member for member in parts if member.name.rpartition("/")[2].startswith(prefix)]
 
-    if batches := named("data_batch"):
-        return _cifar10(batches)
-    unlabelled, images, labels = map(named, ("unlabeled_X", "train_X", "train_y"))
-    if unlabelled and not (labelled and images):
-        return replace(_stl10(unlabelled[0], None, stack), split_by_labels=True)
-    if images:
-        source = _stl10(images[0], labels[0] if labels else None, stack)
-        return replace(source, split_by_labels=True)
+    batches = {"train": named("data_batch"), "test": named("test_batch")}
+    if found := [split for split in batches if batches[split]]:
+        chosen, remarks = splits.choose(found, settings.split)
+        sources = [_cifar10(batches[split], split * (len(chosen) > 1)) for split in chosen]
+        return replace(joined(sources), remarks=remarks)
+    if found := [split for split in ("train", "test", "unlabeled") if named(f"{split}_X")]:
+        usual = "train" if settings.classes and "train" in found else "unlabeled"
+        chosen, remarks = splits.choose(found, settings.split, usual)
+        sources = [
+            _stl10(named(f"{split}_X")[0], named(f"{split}_y"), split * (len(chosen) > 1), stack)
+            for split in chosen
+        ]
+        source = replace(joined(sources), side=96, remarks=remarks, split_by_labels=True)
+        if settings.first_rules:
+            return source
+        return with_labels(source, lambda: source.classes, settings.classes)
     if databases := named("data.mdb"):
+        splits.choose([], settings.split)
         return _lsun(databases, scratch, stack)
     return None
 
@@ -85,7 +96,7 @@ class _ArrayUnpickler(pickle.Unpickler):
         return allowed[name]
 
 
-def _cifar10(batches: Sequence[Member]) -> Source:
+def _cifar10(batches: Sequence[Member], folder: str) -> Source:
     parts = {}  # by number, so that a folder with both versions counts each image once
     for member in batches:
         try:
@@ -103,19 +114,20 @@ def _cifar10(batches: Sequence[Member]) -> Source:
             raise _damaged(member, "CIFAR-10", str(error)) from None
     ordered = [parts[number] for number in sorted(parts)]
     images = planes_last(np.concatenate([data for data, _ in ordered]))
-    return numbered(len(images), images.__getitem__, [c for _, names in ordered for c in names])
+    classes = [name for _, names in ordered for name in names]
+    return numbered(len(images), images.__getitem__, classes, folder)
 
 
-def _stl10(images: Member, labels: Member | None, stack: ExitStack) -> Source:
+def _stl10(images: Member, labels: Sequence[Member], folder: str, stack: ExitStack) -> Source:
     count, rest = divmod(images.size, STL_BYTES)
     if rest:
         raise _damaged(images, "STL-10", "it ends inside an image")
     classes = []
     if labels:
-        with labels.open() as file:
+        with labels[0].open() as file:
             numbers = file.read()
         if len(numbers) != count or not set(numbers) <= set(range(1, 11)):
-            raise _damaged(labels, "STL-10", "it does not hold one label from 1 to 10 per image")
+            raise _damaged(labels[0], "STL-10", "it does not hold one label from 1 to 10 per image")
         classes = [STL_CLASSES[number - 1] for number in numbers]
     file = stack.enter_context(images.open())
 
@@ -123,7 +135,7 @@ def _stl10(images: Member, labels: Member | None, stack: ExitStack) -> Source:
         file.seek(index * STL_BYTES)
         return np.frombuffer(file.read(STL_BYTES), np.uint8).reshape(3, 96, 96).T  # column-major
 
-    return replace(numbered(count, read, classes), side=96)
+    return numbered(count, read, classes, folder)
 
 
 def _lsun(databases: Sequence[Member], scratch: Path, stack: ExitStack) -> Source:
@@ -135,11 +147,7 @@ def _lsun(databases: Sequence[Member], scratch: Path, stack: ExitStack) -> Sourc
     except ImportError:
         raise InputError("Reading LSUN needs the lmdb package: pip install lmdb") from None
     (member,) = databases
-    path = member.path
-    if path is None:  # LMDB reads only real files
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))) / "data.mdb"
-        with member.open() as packed, path.open("wb") as file:
-            shutil.copyfileobj(packed, file)
+    path = on_disk(member, scratch, stack)
     try:
         database = stack.enter_context(
             lmdb.open(str(path), subdir=False, readonly=True, lock=False)

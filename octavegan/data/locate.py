@@ -2,30 +2,32 @@
 
 import hashlib
 import os
-import posixpath
-import shutil
-import tempfile
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from octavegan.data import arrays, containers, datasets, demo
-from octavegan.data.containers import Member
-from octavegan.data.decode import SUFFIXES, Payload, Unusable, pillow_limits, short_side
-from octavegan.data.source import Source, SourceSettings, folder_classes
+from octavegan.data import containers, datasets, demo, files, idx, numpy_files, parquet, splits
+from octavegan.data.containers import Listing, Member, file_member
+from octavegan.data.file_classes import given_table
+from octavegan.data.source import Source, SourceSettings
+from octavegan.data.video import SUFFIXES as VIDEO_SUFFIXES
 from octavegan.errors import InputError
 from octavegan.storage.run_dir import is_run_folder
 from octavegan.utils.files import AnyPath, cache_root
 
 NAMES = ("demo", *datasets.DOWNLOADS)
-# Pictures that cannot be read are named, where other files are passed over.
-UNREADABLE = frozenset(
-    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".exr", ".jxl", ".psd", ".svg"}
+FORMS = (
+    "a folder of images or videos, a .zip or .tar of one, a video, a Parquet, IDX, .npy or .npz "
+    f"file, or one of: {', '.join(NAMES)}"
 )
-CANDIDATES = SUFFIXES | UNREADABLE | {""}  # browsers often save pictures with no suffix
-MAX_MEMBER_BYTES = 2 * 2**30
-SPOOLED_FROM_BYTES = 64 * 2**20  # a larger member is unpacked to disk
+ADVICE = {  # on files that are taken for data
+    **dict.fromkeys((".pkl", ".pt", ".pth"), numpy_files.NOT_SCORES),
+    **dict.fromkeys((".csv", ".tsv"), "A list of labels goes with --labels."),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".rar", ".7z"), "Unpack archives first."),
+    ".arrow": "Open it with datasets.load_from_disk, and pass that from Python.",
+}
+FEW_PICTURES = 3  # beside a data set, so few are its previews
 
 
 def locate(data: AnyPath) -> str:
@@ -34,96 +36,125 @@ def locate(data: AnyPath) -> str:
     if data in NAMES and (not path.exists() or is_run_folder(path)):
         return str(data)
     if not os.fspath(data) or not path.exists():
-        raise InputError(
-            f"There is no file or folder {os.fspath(data)!r}. Give a folder of images, a .zip or "
-            f".tar of them, a .npy or .npz file, or one of: {', '.join(NAMES)}."
-        )
+        raise InputError(f"There is no file or folder {os.fspath(data)!r}. Give {FORMS}.")
     if is_run_folder(path):
         raise InputError(f"{path} is a run, not data. Give the images, or use `octavegan resume`.")
-    return str(path.resolve())
+    # The hub's cache links each file to one with no suffix, by which it could not be told.
+    real = path.resolve()
+    if path.is_file() and real.suffix != path.suffix and not real.suffix:
+        return str(path.parent.resolve() / path.name)
+    return str(real)
 
 
-def fingerprint(location: str, labels: str | None = None) -> str:
+def fingerprint(location: str, labels: str | None = None, first_rules: bool = False) -> str:
     """Changes whenever a file is added, removed, renamed or rewritten. Reads no contents."""
     if location in NAMES:
         return f"v{demo.VERSION}" if location == "demo" else "official"
     path = Path(location)
-    files = containers.walk(path) if path.is_dir() else [("", path.stat())]
+    if path.is_dir():
+        found = [file for file in containers.walk(path, first_rules)[0] if _may_count(file[0])]
+    else:
+        found = [("", file.stat()) for file in _with_labels_file(path)]
     if labels:
-        files = [*files, ("", Path(labels).stat())]
+        found.append((given_table(labels).name, Path(labels).stat()))
     digest = hashlib.sha256()
-    for name, stat in files:
-        if _suffix(name) in CANDIDATES or datasets.is_part(name):
-            # ctime catches a replacement that keeps its size and modification time.
-            digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    for name, stat in found:
+        # ctime catches a replacement that keeps its size and modification time.
+        digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return digest.hexdigest()[:24]
 
 
 @contextmanager
-def opened(settings: SourceSettings, scratch: Path) -> Iterator[Source]:
-    location, labelled = str(settings.source), settings.classes
+def opened(
+    settings: SourceSettings, scratch: Path, left_out: Collection[str] = ()
+) -> Iterator[Source]:
+    """The files named in `left_out` are taken not to be there."""
+    with ExitStack() as stack:
+        source = _source(settings, scratch, set(left_out), stack)
+        if settings.labels and not source.sort:
+            raise InputError(
+                f"--labels lists files, and the images in {settings.source} have no names. Drop it."
+            )
+        yield source
+
+
+def _source(
+    settings: SourceSettings, scratch: Path, left_out: set[str], stack: ExitStack
+) -> Source:
+    location = str(settings.source)
     if location == "demo":
-        yield demo.demo_source()
-        return
+        splits.choose([], settings.split)
+        return demo.demo_source()
     named = location in datasets.DOWNLOADS
     path = datasets.download(location, cache_root() / "downloads") if named else Path(location)
+    suffix = path.suffix.lower()
     if path.is_dir() or containers.is_archive(path):
-        with containers.members(path) as members, ExitStack() as stack:
-            yield datasets.recognise(members, labelled, scratch, stack) or _image_files(members)
-    elif path.suffix.lower() in (".npy", ".npz"):
-        yield arrays.from_file(path, labelled)
+        listing = stack.enter_context(containers.listing(path, settings))
+    elif suffix in (".npy", ".npz"):
+        return numpy_files.read(path, settings)
+    elif (
+        suffix in (*VIDEO_SUFFIXES, ".gif") or parquet.is_part(path.name) or idx.is_part(path.name)
+    ):
+        listing = Listing([file_member(p, p.name, p.stat()) for p in _with_labels_file(path)], [])
     else:
+        advice = ADVICE.get(suffix, "")
         raise InputError(
-            f"{path} is a single file. Give the folder that holds the images, "
-            "a .zip or .tar of them, or a .npy or .npz file."
+            f"{path} is a single file of no known form. Give {FORMS}. {advice}".strip()
         )
+    members = [member for member in listing.members if member.name not in left_out]
+    source = _among(members, settings, scratch, stack)
+    if not source.names and source.ignored:
+        kinds = ", ".join(f"{suffix} ({count:,})" for suffix, count in source.ignored.items())
+        advice = " ".join({ADVICE[suffix] for suffix in source.ignored if suffix in ADVICE})
+        raise InputError(
+            f"There is no usable image in {path}, only files of these kinds: {kinds}. "
+            f"Give {FORMS}. {advice}".strip()
+        )
+    return replace(source, remarks=[*listing.remarks, *source.remarks])
 
 
-def _suffix(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
+def _among(
+    members: Sequence[Member], settings: SourceSettings, scratch: Path, stack: ExitStack
+) -> Source:
+    if official := datasets.recognise(members, settings, scratch, stack):
+        return official
+    if settings.first_rules and (pictures := files.by_first_rules(members)).names:
+        return pictures
+    tables = [member for member in members if parquet.is_part(member.name)]
+    packed = tables or [member for member in members if idx.is_part(member.name)]
+    # Beside a data set, pictures are either its previews or what it describes.
+    loose = files.count(members) if packed else 0
+    remarks = []
+    if packed:
+        try:
+            source = (
+                parquet.read(tables, settings, scratch, stack)
+                if tables
+                else idx.read(packed, settings, stack)
+            )
+            if len(source.names) > loose:
+                remarks = [f"left out beside the data set: {loose:,} pictures or videos"] * bool(
+                    loose
+                )
+                return replace(source, remarks=[*source.remarks, *remarks])
+        except InputError as error:
+            if loose <= FEW_PICTURES:
+                raise
+            remarks = [f"left out: {error}"]
+    source = files.read(members, settings, scratch, stack)
+    return replace(source, remarks=[*source.remarks, *remarks])
 
 
-def _read(member: Member) -> Payload:
-    if _suffix(member.name) in UNREADABLE:
-        raise Unusable("this format is not read: export it as JPEG, PNG or TIFF")
-    if member.path:
-        return member.path
-    if member.size > MAX_MEMBER_BYTES:
-        raise Unusable(f"larger than the limit of {MAX_MEMBER_BYTES >> 30} GiB in an archive")
-    try:
-        with member.open() as file:
-            if member.size <= SPOOLED_FROM_BYTES:
-                return file.read()
-            short_side(file)  # what is no image is not worth unpacking
-            file.seek(0)
-            shutil.copyfileobj(file, spool := tempfile.TemporaryFile(dir=cache_root()))  # noqa: SIM115
-            return spool
-    except (*containers.DAMAGE, NotImplementedError) as error:
-        raise Unusable(f"cannot be unpacked: {error}") from None
-
-
-def _is_picture(member: Member) -> bool:
-    if suffix := _suffix(member.name):
-        return suffix in CANDIDATES
-    try:
-        with pillow_limits():
-            return short_side(_read(member)) > 0
-    except Unusable:
-        return False
-
-
-def _image_files(members: Sequence[Member]) -> Source:
-    pictures, others = [], Counter[str]()
-    for member in members:
-        if _is_picture(member):
-            pictures.append(member)
-        else:
-            others[_suffix(member.name) or "no suffix"] += 1
-    names = [member.name for member in pictures]
-    return Source(
-        names=names,
-        read=lambda index: _read(pictures[index]),
-        classes=folder_classes(names),
-        sort=True,
-        ignored=dict(others),
+def _may_count(name: str) -> bool:
+    return any(
+        test(name) for test in (files.may_count, datasets.is_part, parquet.is_part, idx.is_part)
     )
+
+
+def _with_labels_file(path: Path) -> list[Path]:
+    """An IDX file's labels lie beside it."""
+    if not idx.is_part(path.name):
+        return [path]
+    labels = idx.set_and_role(path.name)[0], False
+    beside = [p for p in sorted(path.parent.iterdir()) if p.is_file() and idx.is_part(p.name)]
+    return [path, *(p for p in beside if idx.set_and_role(p.name) == labels)]

@@ -2,9 +2,8 @@
 
 import bisect
 import hashlib
-import unicodedata
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
 from typing import Annotated, Literal
@@ -16,6 +15,8 @@ from octavegan.data.decode import Payload, Unusable
 from octavegan.errors import InputError
 
 MAX_IMAGES = 50_000_000
+
+Stream = Generator[Payload | Unusable, None, None]
 
 
 class SourceSettings(Settings):
@@ -62,6 +63,7 @@ class Source:
     side: int | None = None  # the natural short side, if the images cannot tell
     ignored: dict[str, int] = field(default_factory=dict)  # other files, counted by suffix
     remarks: Sequence[str] = ()  # lines for the user, on what was chosen or left out
+    no_labels: str = ""  # why it has none, for whoever needs them
     split_by_labels: bool = False  # asking for labels would have given other images, or a refusal
 
     def preview(self, index: int) -> Payload:
@@ -73,10 +75,13 @@ def numbered(
     count: int, read: Callable[[int], Payload], classes: Sequence[str | None] = (), folder: str = ""
 ) -> Source:
     """A source whose images have no names of their own."""
+    return Source(names=numbers(count, folder), read=read, classes=classes or [None] * count)
+
+
+def numbers(count: int, folder: str = "") -> list[str]:
     require_within_limit(count)
     prefix, digits = folder and f"{folder}/", len(str(count))
-    names = [f"{prefix}{index:0{digits}}" for index in range(count)]
-    return Source(names=names, read=read, classes=classes or [None] * count)
+    return [f"{prefix}{index:0{digits}}" for index in range(count)]
 
 
 def require_within_limit(count: int) -> None:
@@ -88,54 +93,56 @@ def joined(parts: Sequence[Source]) -> Source:
     """The images of each part, one part after the other."""
     if len(parts) == 1:
         return parts[0]
-    starts = [0, *accumulate(len(part.names) for part in parts)]
-
-    def place(index: int) -> tuple[Source, int]:
-        number = bisect.bisect(starts, index) - 1
-        return parts[number], index - starts[number]
+    place = placer([len(part.names) for part in parts])
 
     def read(index: int) -> Payload:
-        part, row = place(index)
-        return part.read(row)
+        number, row = place(index)
+        return parts[number].read(row)
+
+    def stand_in(index: int) -> Payload:
+        number, row = place(index)
+        return parts[number].preview(row)
 
     return Source(
         names=[name for part in parts for name in part.names],
         read=read,
         classes=[name for part in parts for name in part.classes],
-        stand_in=lambda index: Source.preview(*place(index)),
+        stand_in=stand_in,
         remarks=[remark for part in parts for remark in part.remarks],
     )
 
 
+def placer(counts: Sequence[int]) -> Callable[[int], tuple[int, int]]:
+    """From an index into parts of those lengths to a part's number and an index into it."""
+    starts = [0, *accumulate(counts)]
+
+    def place(index: int) -> tuple[int, int]:
+        number = bisect.bisect(starts, index) - 1
+        return number, index - starts[number]
+
+    return place
+
+
 def streamed(
-    start: Callable[[], Generator[Payload | Unusable, None, None]], stack: ExitStack
+    counts: Sequence[int], start: Callable[[int], Stream], stack: ExitStack
 ) -> Callable[[int], Payload]:
-    """`read` for images that come one after the other. Going back starts the stream again."""
-    stream, position = start(), 0
-    stack.callback(lambda: stream.close())
+    """`read` for parts that can each be read only from their start. One is open at a time."""
+    place, opened = placer(counts), stack.enter_context(ExitStack())
+    stream: Iterator[Payload | Unusable] = iter(())
+    part, position = -1, 0
 
     def read(index: int) -> Payload:
-        nonlocal stream, position
-        if index < position:
-            stream.close()
-            stream, position = start(), 0
-        item, position = next(islice(stream, index - position, None)), index + 1
+        nonlocal stream, part, position
+        number, row = place(index)
+        if number != part or row < position:
+            opened.close()
+            stream, part, position = opened.enter_context(closing(start(number))), number, 0
+        item, position = next(islice(stream, row - position, None)), row + 1
         if isinstance(item, Unusable):
             raise item
         return item
 
     return read
-
-
-def folder_classes(names: Sequence[str]) -> list[str | None]:
-    """Each file's first folder, below any that all of them share."""
-    folders = [unicodedata.normalize("NFC", name).split("/")[:-1] for name in names]
-    shared = 0
-    for level in zip(*folders, strict=False):
-        if len(set(level)) > 1:
-            break
-        shared += 1
-    return [parts[shared] if len(parts) > shared else None for parts in folders]
 
 
 def planes_last(images: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
-from octavegan.data import locate
+from octavegan.data import files
 
 
 def png_claiming(width, height):
@@ -76,7 +76,7 @@ def test_huge_claims_are_refused_without_the_memory_that_they_ask_for(photos):
 def test_a_large_member_of_an_archive_is_unpacked_to_disk_and_only_if_it_is_an_image(
     photos, monkeypatch
 ):
-    monkeypatch.setattr(locate, "SPOOLED_FROM_BYTES", 10)
+    monkeypatch.setattr(files, "SPOOLED_FROM_BYTES", 10)
     with zipfile.ZipFile("photos.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(photos / "cold" / "0.png", "a.png")
         archive.writestr("zeros.png", bytes(10**6))

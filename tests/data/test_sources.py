@@ -161,7 +161,7 @@ def test_unusable_arrays(array, message):
 
 
 def test_odd_labels_matter_only_when_asked_for():
-    np.savez("a.npz", images=PIXELS, labels=np.eye(5))
+    np.savez("a.npz", images=PIXELS, labels=np.ones((5, 3)))
     assert len(octavegan.inspect("a.npz").pixels) == 5
     with pytest.raises(InputError, match="one label per image"):
         octavegan.inspect("a.npz", classes=True)
