@@ -14,7 +14,8 @@ test: .venv/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 bench: .venv/.peers
-	$(BIN)/python -m benchmarks
+	mkdir -p build
+	bash -o pipefail -c '$(BIN)/python -m benchmarks 2>&1 | tee build/bench.log'
 
 # make quality DATA=folder [FLAGS="--only cats-64 --methods octave"]
 quality: .venv/.peers

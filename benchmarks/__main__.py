@@ -1,6 +1,10 @@
-"""Runs every benchmark that suits the device, writing build/bench.json as it goes."""
+"""Runs every benchmark that suits the device, writing build/bench.json as it goes.
+
+One that fails does not stop the others.
+"""
 
 import json
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -31,9 +35,15 @@ def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str =
     chosen = pick_device(device)
     print(f"{describe(chosen)}, torch {torch.__version__}")
     out.parent.mkdir(parents=True, exist_ok=True)
-    rows = []
+    rows, failed = [], []
     for name, measure in benchmarks(chosen):
-        for row in measure() if only in name else []:
+        try:
+            measured = measure() if only in name else []
+        except Exception:
+            print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
+            failed.append(name)
+            continue
+        for row in measured:
             ratio = row["peer"] / row["ours"]
             rows.append(row | {"device": chosen.type, "unit": "s", "ratio": ratio})
             costs = "".join(text.format(row[key]) for key, text in COSTS.items() if key in row)
@@ -43,6 +53,8 @@ def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str =
                 flush=True,
             )
         out.write_text(json.dumps(rows, indent=2) + "\n")
+    if failed:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
 typer.run(main)

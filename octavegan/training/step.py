@@ -76,10 +76,13 @@ class Step:
                 images += phase.reals
         return images
 
-    def rehearse(self, phase: Phase, progress: float = 0.0, steps: int = 0) -> None:
-        """In a dry run: one phase, with a learning rate of zero."""
+    def prepare_rehearsal(self, phase: Phase, progress: float, steps: int) -> None:
+        """Fills one phase's inputs, with a learning rate of zero."""
         self._set_hparams(self.stage.schedule(progress, steps) | {"lr": 0.0})
         self._fill_inputs(self.stage.phases.index(phase), steps, steps * phase.reals)
+
+    def rehearse(self, phase: Phase, progress: float = 0.0, steps: int = 0) -> None:
+        self.prepare_rehearsal(phase, progress, steps)
         self._run_within_memory(phase)
 
     def run_phase(self, phase: Phase, gradient_function: GradientFunction) -> None:

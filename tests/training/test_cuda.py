@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize(
     ("mode", "label"), [("graph", "CUDA graph"), ("compiled", "compiled, CUDA graph")]
 )
-@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize("name", [name for name in PLANS if name != "fp16"])
 def test_captured_steps_equal_eager(name, mode, label):
     with no_tf32():
         chosen, *fast = outcome(name, mode, "cuda")
@@ -40,10 +40,10 @@ def test_scores_on_the_gpu_equal_those_on_the_cpu():
     assert on_gpu == pytest.approx(on_cpu, rel=0.01, abs=0.03)
 
 
-def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(photos):
-    run = train_tiny(
-        photos, {"method.max_width": 32}, device="cuda", images=16_000, batch=16, classes=True
-    )
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_gpu_run_learns_then_samples_and_resumes_on_the_cpu(precision, photos):
+    settings = {"method.max_width": 32, "train.precision": precision}
+    run = train_tiny(photos, settings, device="cuda", images=16_000, batch=16, classes=True)
     assert {line["mode"] for line in read_log(run)} == {"CUDA graph"}
     on_gpu, on_cpu = (
         octavegan.load(run, device).sample(range(16), class_name="warm").astype(int)

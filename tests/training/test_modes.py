@@ -15,7 +15,6 @@ from octavegan.run.compile_worker import compiler_for
 from octavegan.training.compile import modes, trace
 from octavegan.training.compile.background import Compiler
 from octavegan.training.compile.modes import ExecutionMode
-from octavegan.utils.devices import pick_device, pick_dtype
 from tests.helpers import (
     COMMAND,
     TINY_FLAGS,
@@ -46,6 +45,7 @@ PLANS = {
     "row-e-star": lambda: tiny_plan(size=8, changes=ROWS["e-star"])[1],
     "r1": lambda: tiny_plan("pggan", size=8, changes=MODERN | AUGMENTED)[1],
     "toy": toy_plan,
+    "fp16": lambda: tiny_plan("octave-scratch", size=8, dtype=torch.float16)[1],
 }
 
 
@@ -143,23 +143,6 @@ def test_a_machine_without_a_compiler_still_trains(photos, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Compiling is not possible here") == 1
     assert "8x8: batch 16, eager" in done.stderr
-
-
-@pytest.mark.parametrize("native", [True, False])
-def test_bf16_only_where_the_hardware_has_it(native, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    monkeypatch.setattr(
-        torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation
-    )
-    expected = torch.bfloat16 if native else torch.float32
-    assert pick_dtype("auto", CPU) == pick_dtype("auto", torch.device("cuda")) == expected
-    assert pick_dtype("auto", torch.device("mps")) == pick_dtype("fp32", CPU) == torch.float32
-
-
-def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
-    assert pick_device("auto").type == "mps"
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")

@@ -1,14 +1,14 @@
 """Checks that a faster route gives the losses and the gradients of the eager step."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from octavegan.core.plan import Phase
-from octavegan.training.step import Step
+from octavegan.training.step import Runner, Step
 from octavegan.utils.devices import restoring
 
 # A wrong route is wrong on every batch, while rounding may tip an argmin in one.
@@ -49,8 +49,12 @@ class Reference:
                 micro_batch = step.micro_batch
                 self.batches = [self._batch(index) for index in range(BATCHES)]
 
-    def check(self) -> float:
-        """In a dry run, of the step's present runners. Gives their gradients' relative error."""
+    def adopt(self, make_runners: Callable[[], Mapping[Phase, Runner]]) -> float:
+        """In a dry run, gives the step new runners and checks them. Gives their relative error."""
+        # They are made on inputs of their own, so a value that they freeze is wrong in every batch.
+        for phase in self.step.inputs:
+            self.step.prepare_rehearsal(phase, progress=1.0, steps=BATCHES)
+        self.step.runners.update(make_runners())
         for index, (expected, rounding) in enumerate(self.batches):
             found, errors = self._results(index), {}
             for key, value in expected.items():
@@ -88,8 +92,7 @@ class Reference:
         for tensor, value in self.start.items():
             tensor.copy_(value)
         self.step.pop_stats()
-        # Each batch has its own hyperparameters, so that a route that has frozen one shows it.
-        self.step.rehearse(phase, progress=0.01 + 0.6 * batch, steps=batch)
+        self.step.rehearse(phase, progress=0.03 * (batch + 1), steps=batch)
         return self.step.pop_stats()
 
     def _avoid_overflow(self) -> None:

@@ -148,8 +148,7 @@ class ExecutionMode:
         step, before = reference.step, dict(reference.step.runners)
         try:
             with step.dry_run():
-                step.runners.update(runners())
-                relative_error = reference.check()
+                relative_error = reference.adopt(runners)
                 self.between_steps(step)
         except Exception as error:  # a missing compiler or Triton surfaces as one of many types
             failure = _Failure(first_line(error), is_out_of_memory(error))
