@@ -112,8 +112,8 @@ def _announce(job: Job, config: RunConfig, dataset: ImageSet, state: TrainState)
     console.say("Data: " + "\n".join(dataset.describe()))
     if config.data.classes:
         console.say(f"Classes: {', '.join(dataset.classes)}")
-    elif len(dataset.classes) > 1 and not state.images:
-        console.say(f"Hint: --classes would use the {len(dataset.classes)} subfolders as labels.")
+    elif dataset.is_labelled and not state.images:
+        console.say(f"Hint: --classes would use the data's {len(dataset.classes)} classes.")
     flattened = any(note.startswith("transparency") for note in dataset.manifest.notes)
     if flattened and not state.images:
         console.say("Hint: --set data.channels=4 would keep the transparency.")
