@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from octavegan.config import flatten
@@ -15,12 +14,12 @@ from octavegan.data.locate import locate
 from octavegan.distributed.group import ProcessGroup
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig, compose, one_length
-from octavegan.run import build, restore, transfer
+from octavegan.run import build, restore, sizing, transfer
 from octavegan.run.start import new_run, resume_run
 from octavegan.run.worker import run_distributed
 from octavegan.storage.run_dir import Run, locked
 from octavegan.utils.arguments import checked
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 
 @runtime_checkable
@@ -67,19 +66,23 @@ def train(
     flags |= _flags("train.", device=device, weights=_absolute(weights)) | _flags("", seed=seed)
     flags |= _data_flags(size, classes, labels, fit)
     inherited = transfer.inherited(from_model) if from_model else None
-    file = Path(config) if config else None
-    wanted = compose(preset, file, flatten(settings or {}) | flags, inherited)
+    file = expanded(config) if config else None
+
+    def composed(more: Mapping[str, object]) -> RunConfig:
+        return compose(preset, file, flatten(settings or {}) | flags | dict(more), inherited)
 
     def main(ranks: ProcessGroup) -> Run:
         # Whatever can be refused is refused before the images are decoded.
         run = _unused_run(out)
-        wanted.method.check(wanted.data.crop or wanted.data.size)
+        usual.method.check(usual.data.crop or usual.data.size)
         if isinstance(data, str | os.PathLike):
             locate(data)  # a mistyped path should not wait for a download
-        wanted.method.frozen_weights(wanted.train.weights)
-        return new_run(wanted, _open_images(data, wanted), run, started, ranks)
+        usual.method.frozen_weights(usual.train.weights)
+        sized = sizing.sized(composed, ranks.world_size)
+        return new_run(sized, _open_images(data, sized), run, started, ranks)
 
-    return run_distributed(gpus, wanted.train.device, main)
+    usual = composed({})
+    return run_distributed(gpus, usual.train.device, main)
 
 
 @checked
@@ -187,13 +190,13 @@ def _data_flags(
 
 
 def _absolute(path: AnyPath | None) -> str | None:
-    return str(Path(path).expanduser().resolve()) if path else None
+    return str(expanded(path).resolve()) if path else None
 
 
 def _unused_run(out: AnyPath | None) -> Run | None:
     if out is None:
         return None
-    (run := Run(Path(out).expanduser())).require_unused()
+    (run := Run(expanded(out))).require_unused()
     return run
 
 

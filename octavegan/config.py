@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from octavegan.errors import InputError, unknown
+from octavegan.utils.files import expanded
 
 MAX_SIDE = 4096
 
@@ -135,9 +136,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         # UTF-8, unless a byte-order mark says UTF-16. Any other encoding could only be guessed.
-        return tomllib.loads(
-            webencodings.decode(path.expanduser().read_bytes(), "utf-8", "strict")[0]
-        )
+        return tomllib.loads(webencodings.decode(expanded(path).read_bytes(), "utf-8", "strict")[0])
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:

@@ -18,7 +18,7 @@ from octavegan.storage.run_dir import Run
 from octavegan.storage.tensor_files import read_tensors, write_tensors
 from octavegan.utils.arguments import checked
 from octavegan.utils.devices import pick_device, to_device
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 PRECISIONS = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -49,7 +49,7 @@ def load(model: AnyPath, device: str = "auto", precision: str = "fp32") -> Sampl
 
 def located(model: AnyPath) -> Path:
     """A local run folder or file."""
-    return hub.fetch(os.fspath(model)) if hub.is_address(model) else Path(model).expanduser()
+    return hub.fetch(os.fspath(model)) if hub.is_address(model) else expanded(model)
 
 
 def read(model: AnyPath) -> tuple[ModelConfig, Sampler]:

@@ -8,10 +8,14 @@ from typer import Argument, Option
 
 import octavegan
 from octavegan.cli import flags
-from octavegan.cli.common import keywords, result, target
+from octavegan.cli.common import Overwrite, destination, keywords, result
 
 Fakes = Annotated[str, Argument(metavar="MODEL", help="A model, or any images in its place.")]
 Reals = Annotated[str, Argument(help="The real images: a folder, an archive, an array or a name.")]
+RealSettings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="How to read the reals, such as data.split=test."),
+]
 OwnSize = Annotated[str | None, Option(help="Default: the model's size, or the images' own.")]
 
 
@@ -35,6 +39,7 @@ def evaluate(
     parzen_samples: Annotated[int, Option(help="Refinements of each image.")] = 1000,
     seed: Annotated[int, Option(help="Decides the samples, patches and subsets.")] = 0,
     device: flags.Device = None,
+    settings: RealSettings = None,
     as_json: flags.Json = False,
 ) -> None:
     """Score a model, or a folder of images, against real ones."""
@@ -46,21 +51,21 @@ def nearest(
     model: Fakes,
     data: Reals,
     out: flags.Picture = None,
+    overwrite: Overwrite = False,
     count: Annotated[int, Option(help="Samples to check.")] = 500,
     size: OwnSize = None,
     features: Annotated[str, Option(help="pixels, inception, inception-tv or dinov2.")] = "pixels",
     weights: flags.Weights = None,
     device: flags.Device = None,
+    settings: RealSettings = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show samples beside their nearest training images, and say how many are copies."""
     given = keywords(locals(), "out", "as_json")
     from octavegan.inference import outputs
-    from octavegan.storage.image_files import table, write_image
 
-    format = outputs.format_of(out := target(out, "nearest.png"))
-    found = octavegan.nearest(**given)
-    write_image(out, table(found.columns), format)
+    with destination(out, "nearest.png") as out:
+        found = outputs.write_nearest(out=out, **given)
     summary = found.summary() | {"picture": str(out)}
     result(json.dumps(summary, indent=2) if as_json else f"{found.as_text()}\n{out}")
 

@@ -9,6 +9,7 @@ import octavegan
 from octavegan.cli import flags
 from octavegan.cli.common import STARTED, keywords, parse_seeds, reporting_stop, result
 from octavegan.errors import Interrupted
+from octavegan.utils.files import expanded
 
 NAMES = (
     "pggan-ablation, pggan-convergence, lapgan-likelihood, selfsup-tasks, selfsup-overlap or "
@@ -41,7 +42,7 @@ def experiment(
     settings: flags.Settings = None,
 ) -> None:
     """Rerun one of the papers' experiments."""
-    given, folder = keywords(locals()), out.expanduser() if out else Path("runs") / name
+    given, folder = keywords(locals()), expanded(out) if out else Path("runs") / name
     given |= {"out": folder, "seeds": parse_seeds(seeds)}
     try:
         octavegan.experiment(**given, started=STARTED)

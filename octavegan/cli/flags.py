@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 Data = Annotated[
     str,
-    Argument(help="A folder, .zip or .tar of images, a .npy or .npz, or: demo, cifar10, stl10."),
+    Argument(
+        help="Images or videos in a folder, .zip or .tar; a video; Parquet, IDX, .npy or .npz; "
+        "or: demo, cifar10, stl10."
+    ),
 ]
 Preset = Annotated[str | None, Option(help="The recipe; `octavegan presets` lists them.")]
 Size = Annotated[str | None, Option(help="256, or 96x64 (width x height). Default: from the data.")]
@@ -17,7 +20,9 @@ MicroBatch = Annotated[
 ]
 Gpus = Annotated[int | None, Option(help="Train on this many of the machine's GPUs.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or mps.")]
-Classes = Annotated[bool, Option("--classes", help="Use subfolders as labels.")]
+Classes = Annotated[
+    bool, Option("--classes", help="Use the labels: subfolders, metadata.csv or the set's own.")
+]
 Model = Annotated[
     str, Argument(help="A run folder, a .safetensors file, or OWNER/NAME on the hub.")
 ]

@@ -1,12 +1,12 @@
 """Chooses the metrics that were asked for or that apply, and gathers their scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
 from octavegan.config import parse_size
-from octavegan.core.sampler import MAX_SEED
+from octavegan.core.latent import MAX_SEED
 from octavegan.errors import InputError, require_range, unknown
 from octavegan.evaluation import names
 from octavegan.evaluation.scores import STANDARD_COUNT, Scorer
@@ -70,10 +70,12 @@ def evaluate(
     parzen_samples: int = 1000,
     seed: int = 0,
     device: str = "auto",
+    settings: Mapping[str, object] | None = None,
 ) -> Evaluation:
     """Scores a model, or a set of images, against the real images `data`.
 
     At most `count` samples meet at most `reals` real images, which by default is as many.
+    `settings` say how to read them, such as `{"data.split": "test"}`.
     """
     chosen_device = pick_device(device)
     wanted, features = _parse_metrics(metrics, features)
@@ -87,7 +89,7 @@ def evaluate(
     if wanted is None or wanted & THROUGH_FEATURES:  # before any slow work
         network = FeatureExtractor(features, weights, chosen_device, precision)
 
-    pair = open_pair(model, data, asked_size, chosen_device, seed)
+    pair = open_pair(model, data, asked_size, chosen_device, seed, settings)
     wanted = _applicable(wanted, pair, features)
     scorer = Scorer(
         pair=pair,

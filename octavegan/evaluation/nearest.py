@@ -1,7 +1,7 @@
 """Samples beside their nearest training images, and the share of them that are copies."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,12 +67,14 @@ def nearest(
     features: str = PIXELS,
     weights: AnyPath | None = None,
     device: str = "auto",
+    settings: Mapping[str, object] | None = None,
 ) -> NearestResult:
     """Looks for copies of `data`, mirrored or not, among a model's samples or a set of images."""
     require_range("--count", count, 1, MAX_COUNT)
     chosen = pick_device(device)
     network = None if features == PIXELS else FeatureExtractor(features, weights, chosen)
-    pair = open_pair(model, data, None if size is None else parse_size(size), chosen)
+    asked_size = None if size is None else parse_size(size)
+    pair = open_pair(model, data, asked_size, chosen, settings=settings)
     fakes, reals = pair.fakes, pair.reals
     if reals.available < 3:
         raise InputError("Copying is judged by how far reals lie apart. Give at least three.")

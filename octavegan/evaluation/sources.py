@@ -2,29 +2,29 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from octavegan.config import Size
+from octavegan.config import Size, flatten
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.sampler import Sampler
 from octavegan.data import cache, holdout
 from octavegan.data.decode import decode
 from octavegan.data.imageset import DataSettings, ImageSet
-from octavegan.errors import InputError
+from octavegan.errors import InputError, require_choice
 from octavegan.model_io import load
 from octavegan.storage import hub
 from octavegan.storage.image_files import flattened
 from octavegan.storage.run_dir import is_run_folder
 from octavegan.utils import console
 from octavegan.utils.devices import no_tf32
+from octavegan.utils.files import expanded
 from octavegan.utils.ops import from_pixels
 from octavegan.utils.rng import derive_seed
 
@@ -166,53 +166,75 @@ def open_model(model: object, device: torch.device) -> tuple[Sampler, str] | Non
     if isinstance(model, Sampler):
         return model, "a model in memory"
     if isinstance(model, str | os.PathLike):
-        path = Path(model).expanduser()
+        path = expanded(model)
         if path.suffix.lower() == ".safetensors" or is_run_folder(path) or hub.is_address(model):
             return load(model, device.type), str(path)
     return None
 
 
-def prepared_like(spec: ImageSpec, data: object) -> ImageSet:
+def prepared_like(spec: ImageSpec, data: object, **changes: object) -> ImageSet:
     """As a model's own training images were, with their labels if it has classes and so do they."""
     if spec.classes:
         with suppress(InputError):  # any other fault shows again below
-            return cache.prepare_any(data, spec.data_settings(classes=True))
-    return cache.prepare_any(data, spec.data_settings())
+            return cache.prepare_any(data, spec.data_settings(**changes | {"classes": True}))
+    return cache.prepare_any(data, spec.data_settings(**changes))
 
 
-def reals_for(model: Sampler, data: object, size: Size | None = None) -> DatasetSource:
+def reals_for(
+    model: Sampler, data: object, size: Size | None = None, **changes: object
+) -> DatasetSource:
     """Transparency is compared on white."""
     spec = model.image_spec
-    dataset = own = prepared_like(
-        spec.model_copy(update={"channels": min(model.channels, 3)}), data
-    )
+    dataset = own = prepared_like(spec, data, **changes, channels=min(model.channels, 3))
     if spec.held_out and model.channels == 4:
-        own = prepared_like(spec, data)
+        own = prepared_like(spec, data, **changes)
     held = holdout.found(own, spec.held_out)
-    # Given little else, they are a test set of their own.
-    return DatasetSource(
-        holdout.holding(dataset, held if len(held) + 2 <= len(own.pixels) else ()), size
-    )
+    if len(held) + 2 > len(own.pixels):  # with little else, they are a test set of their own
+        held = []
+    return DatasetSource(holdout.holding(dataset, held), size)
 
 
 def open_pair(
-    first: object, data: object, size: Size | None, device: torch.device, seed: int | None = None
+    first: object,
+    data: object,
+    size: Size | None,
+    device: torch.device,
+    seed: int | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Pair:
     """With a `seed`, a model's classes come at random, as often as the reals have them."""
+    changes = _reading_of_reals(settings or {})
     if opened := open_model(first, device):
         model, name = opened
-        reals = reals_for(model, data, size)
+        reals = reals_for(model, data, size, **changes)
         labels = None if seed is None else _labels_like(reals.dataset, model)
         pair = Pair(ModelSource(model, name, size, seed or 0, labels), reals)
     else:
         size = size or min(map(cache.own_size, (first, data)), key=math.prod)
-        sets = [cache.prepare_any(each, DataSettings(size=size)) for each in (first, data)]
-        channels = max(dataset.channels for dataset in sets)
-        pair = Pair(*(DatasetSource(dataset.with_channels(channels)) for dataset in sets))
+        plain = DataSettings(size=size, channels=3)
+        sets = [
+            cache.prepare_any(first, plain),
+            cache.prepare_any(data, plain.with_overrides(changes)),
+        ]
+        if all(dataset.manifest.grey for dataset in sets):
+            sets = [replace(dataset, pixels=dataset.pixels[..., :1]) for dataset in sets]
+        pair = Pair(*map(DatasetSource, sets))
     for side in (pair.fakes, pair.reals):
         if isinstance(side, DatasetSource) and side.dataset.manifest.skipped:
             console.say("\n".join(side.dataset.describe()))
     return pair
+
+
+def _reading_of_reals(settings: Mapping[str, object]) -> dict[str, Any]:
+    own = {"source", "classes", "size", "max_size", "crop", "channels", "mirror", "holdout"}
+    known, changes = [f"data.{name}" for name in DataSettings.model_fields if name not in own], {}
+    for name, value in flatten(settings).items():
+        require_choice("setting of the reals", name, known)
+        is_path = name == "data.labels"
+        changes[name.removeprefix("data.")] = (
+            str(expanded(str(value)).resolve()) if is_path else value
+        )
+    return changes
 
 
 def _labels_like(reals: ImageSet, model: Sampler) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from octavegan.storage.marks import SOFTWARE
 from octavegan.utils.files import atomic_write
 
 ACROSS = 4  # panels
@@ -57,4 +58,4 @@ def _panels(count: int, height: float, share_rows: bool) -> tuple[Figure, list[A
 
 def _save(figure: Figure, path: Path) -> None:
     with atomic_write(path) as scratch:
-        figure.savefig(scratch, format="png")
+        figure.savefig(scratch, format="png", metadata={"Software": SOFTWARE})

@@ -29,7 +29,7 @@ from octavegan.training.reporting.log import read_lines, snapshots
 from octavegan.utils import console
 from octavegan.utils.arguments import checked
 from octavegan.utils.devices import describe, pick_device
-from octavegan.utils.files import AnyPath, write_text
+from octavegan.utils.files import AnyPath, expanded, write_text
 
 MAX_SEEDS, MOST_REFINEMENTS, MOST_SEARCHED = 100, 1000, 500
 OWN_SETTINGS = ("seed", "preset", "train.images", "train.minutes", "train.device")
@@ -72,7 +72,7 @@ def experiment(
             "count": count,
             "reals": reals,
             "features": features,
-            "weights": str(Path(weights).expanduser().resolve()) if weights else None,
+            "weights": str(expanded(weights).resolve()) if weights else None,
             "precision": precision,
             "small": shortened and not full and pick_device(device).type != "cuda",
             "settings": json.loads(json.dumps(flatten(settings or {}))),
@@ -81,7 +81,7 @@ def experiment(
     one_length({"train.minutes": minutes, "train.images": images})
     if own := min(set(OWN_SETTINGS) & request.settings.keys(), default=None):
         raise InputError(f"The experiment decides {own}. Use its flags instead of --set.")
-    folder = Path(out).expanduser()
+    folder = expanded(out)
     if not ((folder / "experiment.json").exists() or is_vacant(folder)):
         raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
     lab = _Runner(EXPERIMENTS[name], request, data, folder, device)

@@ -1,7 +1,5 @@
 """A stored run's settings, checkpoint and data."""
 
-from pathlib import Path
-
 from octavegan.config import read_toml
 from octavegan.data import cache
 from octavegan.data.holdout import HeldOut
@@ -15,11 +13,11 @@ from octavegan.storage.tensor_files import check_version
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.reporting.log import snapshots
 from octavegan.utils.console import quoted
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 
 def existing(path: AnyPath) -> Run:
-    run = Run(Path(path).expanduser())
+    run = Run(expanded(path))
     if not run.config.is_file():
         raise InputError(f"{run.path} is not a run: it has no config.toml. Give a run's folder.")
     return run

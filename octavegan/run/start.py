@@ -14,6 +14,7 @@ from octavegan.distributed.group import SINGLE_PROCESS, ProcessGroup
 from octavegan.presets import RunConfig
 from octavegan.run import build, restore, split
 from octavegan.run.worker import StartMessage
+from octavegan.storage import guard
 from octavegan.storage.run_dir import Run, locked
 from octavegan.training import loop
 from octavegan.training.checkpoint import Checkpoint
@@ -61,6 +62,7 @@ def resume_run(
 ) -> None:
     """`more` is a further length, by dotted name. The caller holds the run's lock."""
     config.method.check(None)
+    guard.check_own(guard.run_files(run))
     saved, extension = restore.checkpoint_of(run), config.with_overrides(more).train.length()
     dataset, held_out = restore.data_of(run, config, saved, accept_changes)
     is_same_data = saved and saved.data["digest"] == dataset.digest(config.data.classes)

@@ -13,7 +13,7 @@ from torch import Tensor
 from octavegan.errors import InputError, is_out_of_memory
 from octavegan.storage import hub
 from octavegan.storage.downloads import fetch
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 STANDARD_INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
 
@@ -51,7 +51,7 @@ def built(
 
 
 def _given(given: AnyPath, name: str) -> Path:
-    path = Path(given).expanduser()
+    path = expanded(given)
     if not (path := path / name if path.is_dir() else path).is_file():
         raise InputError(f"There are no weights at {path}. Check the path.")
     return path

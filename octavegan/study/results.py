@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from octavegan.errors import InputError
-from octavegan.study.store import DURATIONS_MS, REAL, Store
+from octavegan.storage import guard
+from octavegan.storage.marks import SOFTWARE
+from octavegan.study.store import DURATIONS_MS, REAL, RESULTS, Store
 from octavegan.utils import console
-from octavegan.utils.files import AnyPath, atomic_write
+from octavegan.utils.files import AnyPath, atomic_write, expanded
 
 Row = dict[str, Any]
 SLACK_MS, SLACK_SHARE = 20, 0.15  # a little over a frame at 60 Hz; a stalled tab is far worse
@@ -22,7 +24,7 @@ SLACK_MS, SLACK_SHARE = 20, 0.15  # a little over a frame at 60 Hz; a stalled ta
 
 def plot(study: AnyPath) -> list[Path]:
     """Writes `results.png`, `results.csv` and `answers.csv` in the study's folder."""
-    folder = Path(study).expanduser()
+    folder = expanded(study)
     store = Store(folder)
     answers = [row | {"on_time": int(_on_time(row))} for row in store.answers()]
     if not (timely := [row for row in answers if row["on_time"]]):
@@ -33,7 +35,8 @@ def plot(study: AnyPath) -> list[Path]:
     )
     console.say(f"{caption}; {len(answers) - len(timely):,} left out for being mistimed.")
     rows = summarise(timely, list(store.pools))
-    paths = [folder / name for name in ("results.png", "results.csv", "answers.csv")]
+    paths = [folder / name for name in RESULTS]
+    guard.check_own(paths)
     _draw(paths[0], rows, caption)
     _write_csv(paths[1], rows)
     _write_csv(paths[2], answers)
@@ -91,7 +94,7 @@ def _draw(path: Path, rows: Sequence[Row], caption: str) -> None:
     axes.grid(alpha=0.25)
     figure.legend(list(lines.values()), list(lines), loc="outside right upper", frameon=False)
     with atomic_write(path) as scratch:
-        figure.savefig(scratch, format="png")
+        figure.savefig(scratch, format="png", metadata={"Software": SOFTWARE})
 
 
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:

@@ -16,7 +16,7 @@ from octavegan.study.stimuli import Stimuli, encoded
 from octavegan.study.store import DURATIONS_MS, Store
 from octavegan.utils import console
 from octavegan.utils.devices import pick_device
-from octavegan.utils.files import AnyPath
+from octavegan.utils.files import AnyPath, expanded
 
 ROUNDS, MAX_TRIALS = 3, 10_000  # by default, each source meets each duration three times
 Milliseconds = Annotated[float, between(0, 1e9)]
@@ -114,7 +114,7 @@ def serve(
     with listener:
         address, port = listener.getsockname()[:2]
         stimuli = Stimuli.of(models, real, pick_device(device))
-        store = Store.begin(Path(out).expanduser(), stimuli.design)
+        store = Store.begin(expanded(out), stimuli.design)
         app = application(store, stimuli, trials, address)
         server = create_server(app, sockets=[listener], threads=8)
         console.say(

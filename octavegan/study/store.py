@@ -15,6 +15,7 @@ from octavegan.storage.tensor_files import FORMAT_VERSION, check_version
 from octavegan.utils.files import atomic_write
 
 FILE = "study.sqlite"
+RESULTS = ("results.png", "results.csv", "answers.csv")  # which `plot` writes beside it
 REAL = "real"
 DURATIONS_MS = (50, 75, 100, 150, 200, 300, 400, 650, 1000, 1500, 2000)
 
@@ -70,6 +71,8 @@ class Store:
         design = {"format_version": FORMAT_VERSION, **design}
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / FILE).exists():
+            if taken := [name for name in RESULTS if (folder / name).exists()]:
+                raise InputError(f"{folder / taken[0]} would be lost. Choose another --out.")
             with (
                 atomic_write(folder / FILE) as scratch,
                 closing(sqlite3.connect(scratch)) as db,
