@@ -5,172 +5,224 @@ import math
 import shutil
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
+from PIL import Image
 
 from octavegan.config import Size
-from octavegan.data.decode import (
-    Decoded,
-    Payload,
-    Unusable,
-    decode,
-    pillow_limits,
-    short_side,
-    upright_size,
-)
-from octavegan.data.depth import bits_for
-from octavegan.data.source import Source
+from octavegan.data.decode import Decoded, Payload, Unusable, decode, pillow_limits
+from octavegan.data.manifest import Manifest, planes
+from octavegan.data.reading import Levels, Reading
+from octavegan.data.sizing import natural_sizes
+from octavegan.data.source import Omitted, Source
 from octavegan.errors import InputError
 from octavegan.utils import console
 from octavegan.utils.parallel import in_parallel
 
-SURVEYED = 256  # images whose headers decide the automatic size
 CHUNK_IMAGES, CHUNK_BYTES = 32, 2**20  # handed to a thread at once
 # Up to this side, decoding is mostly Python, and threads only get in each other's way.
 THUMBNAIL_SIDE = 64
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """Describes a file of uint8 pixels [N, H, W, planes]."""
-
-    names: list[str]
-    classes: list[str | None]  # of each image
-    grey: bool  # all three channels are equal throughout
-    digest: str  # of the pixels
-    skipped: list[dict[str, str]]  # {path, reason}
-    notes: dict[str, int]  # how many images each applies to
-    ignored: dict[str, int]
-    remarks: list[str] = field(default_factory=list)
-    bits: int  # that 16-bit files were read as
+GUESSED_FROM = 8  # images, which usually show how the whole set must be read
+EXAMINED = 32  # images, for whether they are pixel art
+TINY_SHARE = 0.5  # of the training size
+DARK_BYTE = 32
 
 
-def typical_side(source: Source, among: int | None = None) -> int:
-    """The median short side of an even spread of the images, or of the first `among`."""
-    return source.side or statistics.median_high(_survey(source, short_side, among) or [32])
+@dataclass
+class _Tally:
+    """What one pass has found. Images go by their index in the source."""
 
+    digests: dict[int, bytes] = field(default_factory=dict)
+    skipped: dict[int, Unusable] = field(default_factory=dict)
+    notes: Counter[str] = field(default_factory=Counter)
+    levels: dict[str, Levels] = field(default_factory=dict)
+    sizes: Counter[Size] = field(default_factory=Counter)
+    own_output: set[int] = field(default_factory=set)
+    tiny: set[int] = field(default_factory=set)
+    enlargements: list[int] = field(default_factory=list)
+    deep: int = 0
+    cut_outs: int = 0
+    grey: bool = True
 
-def typical_size(source: Source) -> Size:
-    """The size that most of the images have, or else a square of their median short side."""
-    sizes = _survey(source, upright_size) or [Size(32, 32)]
-    if sizes.count(usual := statistics.mode(sizes)) > len(sizes) / 2:
-        return usual
-    return Size(*[statistics.median_high(map(min, sizes))] * 2)
-
-
-def _survey(source: Source, measure: Callable[[Payload], T], among: int | None = None) -> list[T]:
-    found, count = [], len(source.names[:among])
-    with pillow_limits():
-        for index in range(0, count, max(count // SURVEYED, 1)):
-            with suppress(Unusable):
-                found.append(measure(source.read(index)))
-    return found
-
-
-def planes(channels: int | None) -> int:
-    """Grey is stored as colour, since a set is only known to be grey once it is all decoded."""
-    return 4 if channels == 4 else 3
-
-
-def build(
-    source: Source, size: Size, channels: int | None, path: Path, bits: int | None = None
-) -> Manifest:
-    """The depth of 16-bit files is decided for them all, so that a dark one stays dark."""
-    count, row_bytes = len(source.names), planes(channels) * math.prod(size)
-    if count * row_bytes > (free := shutil.disk_usage(path.parent).free):
-        raise InputError(
-            f"{count:,} images at {size} need {count * row_bytes / 1e9:.1f} GB, and {path.parent} "
-            f"has {free / 1e9:.1f} GB free. Use a smaller --size, or set OCTAVEGAN_CACHE."
+    def add(self, index: int, image: Decoded) -> None:
+        pixels, (own, is_own_output) = image.pixels, image.header
+        self.digests[index] = hashlib.sha256(pixels.data).digest()
+        self.grey = self.grey and all(
+            np.array_equal(pixels[..., 0], pixels[..., c]) for c in (1, 2)
         )
+        self.notes.update(image.notes)
+        self.sizes[own] += 1
+        self.cut_outs += image.is_cut_out
+        for kind, levels in image.levels.items():
+            if self.levels.setdefault(kind, levels) != levels:
+                self.levels[kind] = levels.joined(self.levels[kind])
+            self.deep += kind != "byte"
+        if is_own_output:
+            self.own_output.add(index)
+        if min(own) < TINY_SHARE * min(pixels.shape[:2]):
+            self.tiny.add(index)
+        if image.enlargement:
+            self.enlargements.append(image.enlargement)
+
+    @property
+    def is_cut_out(self) -> bool:
+        return self.cut_outs > len(self.digests) / 2
+
+    def settled(self, asked: Reading) -> Reading:
+        return asked.settled(self.levels, self.is_cut_out)
+
+
+def build(source: Source, size: Size, asked: Reading, path: Path) -> Manifest:
+    """The whole set decides the automatic settings, so a wrong guess at them costs another pass."""
+    count, tally = len(source.names), _Tally()
     order = sorted(range(count), key=source.names.__getitem__) if source.sort else range(count)
     row_of = np.argsort(order).tolist()
-    notes: Counter[str] = Counter()
-    skipped: dict[int, str] = {}
-    digests: dict[int, bytes] = {}
-    all_grey, peaks = True, []
-    with (
-        path.open("w+b") as file,
-        pillow_limits(),
-        console.progress_bar("Reading", count) as advance,
-    ):
-        for index, result in enumerate(_decoded(source, size, channels, bits or 16)):
+    with path.open("w+b") as file, pillow_limits():
+        # Version 1 skips what exceeds a guess, and so would never learn that it was wrong.
+        for may_stop in (asked.version > 1, False, False):
+            reading, tally = tally.settled(asked), _Tally()
+            row_bytes = planes(reading.channels) * math.prod(size)
+            file.truncate(0)
+            _require_room(path.parent, count, row_bytes, size)
+            for index, image in _images(source, size, reading, tally):
+                file.seek(row_of[index] * row_bytes)
+                file.write(image.pixels.data)
+                is_due = may_stop and len(tally.digests) == GUESSED_FROM
+                if is_due and tally.settled(asked) != reading:
+                    break
+            if tally.settled(asked) == reading:
+                break
+        kept = [index for index in order if index in tally.digests]
+        _close_gaps(file, [row_of[index] for index in kept], row_bytes)
+
+    names, skipped = source.names, [index for index in order if index in tally.skipped]
+    return Manifest(
+        names=[names[index] for index in kept],
+        classes=[source.classes[index] for index in kept],
+        grey=tally.grey,
+        digest=hashlib.sha256(b"".join(tally.digests[index] for index in kept)).hexdigest(),
+        skipped=[{"path": names[index], "reason": str(tally.skipped[index])} for index in skipped],
+        notes=_scale_notes(tally, reading) | tally.notes,
+        ignored=source.ignored,
+        remarks=list(source.remarks),
+        no_labels=source.no_labels,
+        transient=[names[index] for index in skipped if tally.skipped[index].transient],
+        own_output=[names[index] for index in kept if index in tally.own_output],
+        channels=reading.channels or 3,
+        bits=reading.bits,
+        range=reading.range,
+        levels={kind: list(levels) for kind, levels in tally.levels.items()},
+        cut_out=tally.is_cut_out,
+        sizes=[[*own, number] for own, number in tally.sizes.most_common()],
+        tiny=[names[index] for index in kept if index in tally.tiny],
+        enlargement=statistics.median_low(tally.enlargements or [1]),
+    )
+
+
+def _require_room(folder: Path, count: int, row_bytes: int, size: Size) -> None:
+    if count * row_bytes > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{count:,} images at {size} need {count * row_bytes / 1e9:.1f} GB, and {folder} has "
+            f"{free / 1e9:.1f} GB free. Use a smaller --size, run `octavegan cache --clear`, "
+            "or set OCTAVEGAN_CACHE."
+        )
+
+
+def _scale_notes(tally: _Tally, reading: Reading) -> dict[str, int]:
+    bits, count = reading.bits, len(tally.digests)
+    if tally.deep and reading.range:
+        black, white = reading.range
+        note = f"deep: {black:g} to {white:g} is read as black to white"
+        return {f"{note}, which data.range can change": tally.deep}
+    if tally.deep and bits and bits < 16:
+        return {f"16-bit: read as {bits}-bit, which data.bits can change": tally.deep}
+    peak = int(tally.levels["byte"].most) if "byte" in tally.levels else 0
+    if tally.deep or not 0 < peak < DARK_BYTE:
+        return {}
+    if bits and bits < 8 and peak < 2**bits:
+        return {f"read as {bits}-bit, as no value exceeds {peak}; data.bits=8 would not": count}
+    advice = f"--set data.bits={peak.bit_length()} would brighten them"
+    return {f"almost black, as no value exceeds {peak}: {advice}": count}
+
+
+def _images(
+    source: Source, size: Size, reading: Reading, tally: _Tally
+) -> Iterator[tuple[int, Decoded]]:
+    """The usable ones, each entered in the `tally`."""
+    with console.progress_bar("Reading", len(source.names)) as advance:
+        for index, result in enumerate(_decoded(source, size, reading)):
             if isinstance(result, MemoryError):  # not a skip, which would be cached
                 raise InputError(
                     f"There is too little memory to read {source.names[index]}. "
                     "Make it smaller, or remove it."
                 )
-            if isinstance(result, Unusable):
-                skipped[index] = str(result)
-                continue
-            pixels = result.pixels
-            file.seek(row_of[index] * row_bytes)
-            file.write(pixels.data)
-            digests[index] = hashlib.sha256(pixels.data).digest()
-            all_grey = all_grey and bool((pixels == pixels[..., :1]).all())
-            notes.update(result.notes)
-            peaks += [] if result.peak is None else [result.peak]
-            advance(index + 1)
-        kept = [index for index in order if index not in skipped]
-        _close_gaps(file, [row_of[index] for index in kept], row_bytes)
-    if not bits and (found := bits_for(max(peaks, default=0))) < 16:
-        return build(source, size, channels, path, found)
-    if peaks and bits and bits < 16:
-        notes[f"16-bit: read as {bits}-bit, which data.bits can change"] = len(peaks)
-    elif not bits and (dark := sum(bits_for(peak) < 16 for peak in peaks)):
-        notes["almost black as 16-bit: scale them, if they have fewer bits than the rest"] = dark
-    return Manifest(
-        names=[source.names[index] for index in kept],
-        classes=[source.classes[index] for index in kept],
-        grey=all_grey,
-        digest=hashlib.sha256(b"".join(digests[index] for index in kept)).hexdigest(),
-        skipped=[{"path": source.names[i], "reason": skipped[i]} for i in order if i in skipped],
-        notes=dict(notes),
-        ignored=source.ignored,
-        remarks=list(source.remarks),
-        bits=bits or 16,
-    )
+            if isinstance(result, Omitted):
+                tally.notes[str(result)] += 1
+            elif isinstance(result, Unusable):
+                tally.skipped[index] = result
+            else:
+                tally.add(index, result)
+                yield index, result
+            if index % CHUNK_IMAGES == 0 or min(size) > THUMBNAIL_SIDE:
+                advance(index + 1)
 
 
 def _decoded(
-    source: Source, size: Size, channels: int | None, bits: int
+    source: Source, size: Size, reading: Reading
 ) -> Iterator[Decoded | Unusable | MemoryError]:
-    def attempt(payload: Payload | Unusable) -> Decoded | Unusable | MemoryError:
+    step = max(len(source.names) // EXAMINED, 1)
+
+    def attempt(item: tuple[int, Payload | Unusable]) -> Decoded | Unusable | MemoryError:
+        index, payload = item
         try:
             if isinstance(payload, Unusable):
                 return payload
-            return decode(payload, size, channels, bits)
+            return decode(payload, size, reading, index % step == 0)
         except MemoryError:
             return MemoryError()
         except Unusable as reason:
-            return Unusable(str(reason))  # afresh, so that no traceback keeps the image alive
+            return _bare(reason)
 
-    tiny = max(size) <= THUMBNAIL_SIDE and typical_side(source, CHUNK_IMAGES) <= THUMBNAIL_SIDE
-    mapped = map if tiny else in_parallel
+    is_small = (
+        max(size) <= THUMBNAIL_SIDE
+        and statistics.median_high(map(min, natural_sizes(source, GUESSED_FROM).sizes))
+        <= THUMBNAIL_SIDE
+    )
+    mapped = map if is_small else in_parallel
     for results in mapped(lambda chunk: list(map(attempt, chunk)), _chunks(source, size)):
         yield from results
 
 
-def _chunks(source: Source, size: Size) -> Iterator[list[Payload | Unusable]]:
+def _bare(reason: Unusable) -> Unusable:
+    """A copy with no traceback, which would keep the image alive."""
+    return type(reason)(str(reason), reason.transient)
+
+
+def _chunks(source: Source, size: Size) -> Iterator[list[tuple[int, Payload | Unusable]]]:
     """Small images travel many at a time, or handing them over would cost more than decoding."""
-    chunk: list[Payload | Unusable] = []
+    chunk: list[tuple[int, Payload | Unusable]] = []
     weight = 0
     for index in range(len(source.names)):
         try:
-            chunk.append(payload := source.read(index))
-            weight += 3 * math.prod(size) + (len(payload) if isinstance(payload, bytes) else 0)
+            chunk.append((index, payload := source.read(index)))
+            weight += 3 * math.prod(size) + _bytes_held(payload)
         except Unusable as reason:
-            chunk.append(reason)
-        if len(chunk) == CHUNK_IMAGES or weight >= CHUNK_BYTES:
+            chunk.append((index, _bare(reason)))
+        # The first chunk ends where a guess is checked, so that little is decoded in vain.
+        if len(chunk) == CHUNK_IMAGES or weight >= CHUNK_BYTES or index + 1 == GUESSED_FROM:
             yield chunk
             chunk, weight = [], 0
     yield chunk
+
+
+def _bytes_held(payload: Payload) -> int:
+    if isinstance(payload, Image.Image):
+        return 4 * math.prod(payload.size)
+    return len(payload) if isinstance(payload, bytes) else getattr(payload, "nbytes", 0)
 
 
 def _close_gaps(file: IO[bytes], rows: list[int], row_bytes: int) -> None:

@@ -1,23 +1,25 @@
 """One image, as people save it, to the sRGB pixels that a viewer would show."""
 
 import io
+import logging
 import math
-import struct
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from octavegan.config import Size
-from octavegan.data.depth import to_8_bit
+from octavegan.data import colour, deep, depth, depth_v1, dicom, fitting, tiff
+from octavegan.data.deep import BROKEN_EXIF, DeepImage
+from octavegan.data.reading import Levels, Reading
 from octavegan.storage.image_files import to_image
+from octavegan.storage.marks import image_mark
 
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -30,18 +32,10 @@ SUFFIXES = V1_SUFFIXES | {".dcm", ".dicom", ".ima", ".btf"}
 MAX_PIXELS = 500_000_000
 HUGE_PIXELS = 60_000_000  # such images are decoded one at a time
 MOST_PIXELS_PER_BYTE = 10_000  # a blank 1-bit PNG has about 8,000
+CUT_OUT_SHARE = 0.05  # of its pixels are transparent: more than a screenshot's round corners
+CHATTY_LIBRARIES = ("tifffile", "imagecodecs", "pydicom")
+DEFAULT = Reading()
 _one_huge_image = threading.Lock()
-
-TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-QUARTER_TURNS = {TURNS[orientation] for orientation in (5, 6, 7, 8)}
 
 Payload = Path | bytes | IO[bytes] | Image.Image | np.ndarray
 """A file, its contents, or pixels [H, W, C] that need no codec."""
@@ -57,102 +51,147 @@ class Unusable(Exception):
 
 def is_transient(error: BaseException) -> bool:
     """The system's errors have a number, and those that codecs raise for damage have none."""
-    return isinstance(error, OSError) and error.errno is not None
+    if isinstance(error, OSError):
+        return error.errno is not None
+    return isinstance(error, ImportError)
+
+
+class Header(NamedTuple):
+    size: Size  # upright
+    is_own_output: bool
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [H, W, 3], or 4 with transparency
     notes: list[str]  # what was done to it that the user may not expect
-    peak: int | None  # bounds the values of a 16-bit file
+    header: Header
+    levels: dict[str, Levels]
+    is_cut_out: bool = False
+    enlargement: int | None = None  # as pixel art, if that was examined
 
 
 @contextmanager
 def pillow_limits() -> Iterator[None]:
-    """Sets Pillow's global switches for a spell of decoding."""
+    """Sets the readers' global switches for a spell of decoding."""
     before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
     # Pillow refuses at twice its limit, which by default is less than a 200-megapixel photo.
     Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = MAX_PIXELS // 2, False
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")  # about metadata, and name no file
+        # Their warnings are about metadata, and name no file.
+        with warnings.catch_warnings(), ExitStack() as loggers:
+            warnings.filterwarnings("ignore", module="|".join(("PIL", *CHATTY_LIBRARIES)))
+            for logger in map(logging.getLogger, CHATTY_LIBRARIES):
+                logger.addHandler(handler := logging.NullHandler())
+                loggers.callback(logger.removeHandler, handler)
             yield
     finally:
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
+def header(payload: Payload) -> Header:
+    with _opened(payload, DEFAULT) as (image, file):
+        # A TIFF's size is upright already, and a PNG would be decoded in search of late EXIF.
+        is_plain = isinstance(image, Image.Image) and (
+            image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info)
+        )
+        size = fitting.turned(image.size, None if is_plain else _turn(image))
+        return Header(size, _is_own_output(image, file))
+
+
 def short_side(payload: Payload) -> int:
-    with _opened(payload) as image:
-        return min(image.size)
+    return min(header(payload).size)
 
 
-def upright_size(payload: Payload) -> Size:
-    with _opened(payload) as image:
-        turned = _turn(image) in QUARTER_TURNS
-        return Size(*(reversed(image.size) if turned else image.size))
-
-
-def decode(payload: Payload, size: Size, channels: int | None = None, bits: int = 16) -> Decoded:
-    """Upright, scaled to cover `size`, centre-cropped, in sRGB, and flattened on white.
+def decode(
+    payload: Payload, size: Size, reading: Reading = DEFAULT, examine: bool = False
+) -> Decoded:
+    """Upright, fitted to `size`, in sRGB, and flattened on white.
 
     With 1 channel the three colours are made equal, and with 4 the transparency is kept.
-    Of a 16-bit file, only the low `bits` are taken to be in use.
     """
-    notes = []
-    with _opened(payload) as image, ExitStack() as turn_taken:
-        profile = image.info.get("icc_profile")
-        if getattr(image, "is_animated", False) and image.format != "MPO":
+    with _opened(payload, reading) as (image, file), ExitStack() as turn_taken:
+        own, is_own_output = Size(*image.size), _is_own_output(image, file)
+        profile, notes = _profile(image, reading), []
+        if getattr(image, "is_animated", False) and getattr(image, "format", "") != "MPO":
             notes.append("several frames: the first is used")
         # A JPEG decodes far faster at 1/2, 1/4 or 1/8; twice the target keeps full sharpness.
         # That would shrink a caller's own image for good.
-        drafted = None if image is payload else image.draft(None, (2 * max(size), 2 * max(size)))
-        if image.width * image.height > HUGE_PIXELS:
+        drafted = None
+        if file and isinstance(image, Image.Image) and reading.resample != "nearest":
+            drafted = image.draft(None, (2 * max(size), 2 * max(size)))
+        if math.prod(image.size) > HUGE_PIXELS:
             turn_taken.enter_context(_one_huge_image)
-        whole, peak = to_8_bit(image, bits, None if image is payload else lambda: _opened(payload))
+        whole, levels, depth_notes = _to_8_bit(image, file, reading)
         # Asked after loading, since some readers turn the image themselves and drop the tag.
-        turn = _turn(image)
-        stored = Size(*reversed(size)) if turn in QUARTER_TURNS else size
-        small = _cover(whole, stored, drafted[1][2:] if drafted else whole.size)
+        turn, extent = _turn(image), drafted[1][2:] if drafted else whole.size
+        stored = fitting.turned(size, turn)
+        if reading.fit == "pad":
+            stored = fitting.within(stored, own)
+            small = fitting.resized(whole, stored, (0, 0, *extent), reading.resample)
+        else:
+            small = fitting.cover(whole, stored, extent, reading.resample)
         if whole.width < stored.width or whole.height < stored.height:
             notes.append("smaller than the training size: enlarged")
+        enlargement = fitting.enlargement(whole) if examine else None
         del whole
     if turn is not None:  # far cheaper now than at full size
         small = small.transpose(turn)
+    pixels = _in_srgb(small, profile, reading.channels, notes)
+    if small.size != size:
+        pixels = fitting.padded(pixels, size)
+    clear = sum(small.getchannel("A").histogram()[:128]) if small.mode in ("LA", "RGBA") else 0
+    is_cut_out = reading.version > 1 and clear >= CUT_OUT_SHARE * math.prod(small.size)
+    found = Header(fitting.turned(own, turn), is_own_output)
+    return Decoded(pixels, [*notes, *depth_notes], found, levels, is_cut_out, enlargement)
 
-    alpha = small.getchannel("A") if small.mode in ("LA", "RGBA") else None
-    colour = small.convert(small.mode[:-1]) if alpha else small
-    transform = _to_srgb(profile, colour.mode) if profile else None
+
+def _to_8_bit(
+    image: Image.Image | DeepImage, file: IO[bytes] | None, reading: Reading
+) -> depth.Shallow:
+    if isinstance(image, DeepImage):
+        return depth.from_samples(image.read(), reading)
+    if reading.version == 1:
+        return depth_v1.to_8_bit(image, file, reading.bits or 16)
+    return depth.from_8_bit(image, reading.bits)
+
+
+def _in_srgb(
+    image: Image.Image, profile: bytes | None, channels: int | None, notes: list[str]
+) -> np.ndarray:
+    alpha = image.getchannel("A") if image.mode in ("LA", "RGBA") else None
+    image = image.convert(image.mode[:-1]) if alpha else image
+    transform = colour.to_srgb(profile, image.mode) if profile else None
     if profile and not transform:
         notes.append("unusable colour profile: read as sRGB")
-    result = transform.apply(colour) if transform else colour.convert("RGB")
+    result = transform.apply(image) if transform else image.convert("RGB")
     if channels == 4:
         result.putalpha(alpha or 255)
         pixels = np.array(result)
         pixels[pixels[..., 3] == 0, :3] = 255  # what an editor left behind there stays unseen
-        return Decoded(pixels, notes, peak)
+        return pixels
     if alpha and alpha.getextrema() != (255, 255):
         notes.append("transparency: flattened on white")
         result = Image.composite(result, Image.new("RGB", result.size, "white"), alpha)
-    if channels == 1:
-        result = result.convert("L").convert("RGB")
-    return Decoded(np.asarray(result), notes, peak)
+    return np.asarray(result.convert("L").convert("RGB") if channels == 1 else result)
 
 
 @contextmanager
-def _opened(payload: Payload) -> Iterator[Image.Image]:
+def _opened(
+    payload: Payload, reading: Reading
+) -> Iterator[tuple[Image.Image | DeepImage, IO[bytes] | None]]:
     """Opens lazily. Whatever goes wrong inside the block becomes `Unusable`."""
     try:
         if isinstance(payload, np.ndarray):
-            yield to_image(payload)
+            yield to_image(payload) if payload.dtype == np.uint8 else deep.from_array(payload), None
         elif isinstance(payload, Image.Image):
-            yield payload
-        elif not (length := _length(payload)):
-            raise ValueError("the file is empty")
+            yield (reading.version > 1 and deep.from_header(payload, None)) or payload, None
         else:
-            file = io.BytesIO(payload) if isinstance(payload, bytes) else payload
-            with Image.open(file, formats=FORMATS) as image:
-                if image.width * image.height > max(HUGE_PIXELS, MOST_PIXELS_PER_BYTE * length):
-                    raise ValueError(f"claims {Size(*image.size)} pixels in only {length:,} bytes")
-                yield image
+            with ExitStack() as stack:
+                length = _length(payload)
+                if isinstance(payload, Path):
+                    payload = stack.enter_context(payload.open("rb"))
+                file = io.BytesIO(payload) if isinstance(payload, bytes) else payload
+                yield _checked(_identified(file, reading, stack), length), file
     except UnidentifiedImageError:
         raise Unusable("not an image, or damaged at its start") from None
     except Image.DecompressionBombError:
@@ -164,41 +203,54 @@ def _opened(payload: Payload) -> Iterator[Image.Image]:
         raise Unusable(reason, is_transient(error)) from None
 
 
+def _identified(file: IO[bytes], reading: Reading, stack: ExitStack) -> Image.Image | DeepImage:
+    file.seek(0)
+    if not (start := file.read(dicom.MAGIC_AT + len(dicom.MAGIC))):
+        raise ValueError("the file is empty")
+    file.seek(0)
+    if reading.version == 1:
+        return stack.enter_context(Image.open(file, formats=FORMATS))
+    if start[dicom.MAGIC_AT :] == dicom.MAGIC:
+        return dicom.opened(file, reading.window)
+    if start.startswith(tiff.MAGIC) and (found := tiff.opened(file, reading.bands)):
+        return found
+    image = stack.enter_context(Image.open(file, formats=FORMATS))
+    return deep.from_header(image, file) or image
+
+
 def _length(file: Path | bytes | IO[bytes]) -> float:
     if isinstance(file, Path):
         return file.stat().st_size
     return len(file) if isinstance(file, bytes) else math.inf  # only large members come as streams
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _checked(image: Image.Image | DeepImage, length: float) -> Image.Image | DeepImage:
+    pixels = math.prod(image.size) * math.ceil(getattr(image, "bands", 1) / 4)
+    if pixels > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if pixels > max(HUGE_PIXELS, MOST_PIXELS_PER_BYTE * length):
+        raise ValueError(f"claims {Size(*image.size)} pixels in only {length:,} bytes")
+    return image
+
+
+def _is_own_output(image: Image.Image | DeepImage, file: IO[bytes] | None) -> bool:
+    with suppress(*BROKEN_EXIF):
+        return bool(file and isinstance(image, Image.Image) and image_mark(image))
+    return False
+
+
+def _turn(image: Image.Image | DeepImage) -> Image.Transpose | None:
+    if isinstance(image, DeepImage):
+        return fitting.TURNS.get(image.orientation)
     try:
-        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, struct.error):  # viewers show such a picture as stored
+        return fitting.TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except BROKEN_EXIF:  # viewers show such a picture as stored
         return None
 
 
-def _cover(image: Image.Image, size: Size, extent: tuple[float, ...]) -> Image.Image:
-    """Scales the largest central part of `size`'s shape. `extent` is the exact width and height.
-
-    Pillow weights colours by their alpha here, so hidden ones do not bleed.
-    """
-    scale = min(extent[0] / size.width, extent[1] / size.height)
-    left, top = (max(whole - side * scale, 0) / 2 for whole, side in zip(extent, size, strict=True))
-    if scale == 1:  # a plain crop; half a pixel's shift would only blur it
-        return image.crop((int(left), int(top), int(left) + size.width, int(top) + size.height))
-    box = (left, top, extent[0] - left, extent[1] - top)
-    return image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3.0)
-
-
-@lru_cache(maxsize=64)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        return ImageCms.buildTransform(
-            io.BytesIO(profile),
-            ImageCms.createProfile("sRGB"),
-            mode,
-            "RGB",
-            flags=ImageCms.Flags.NOCACHE,  # the transform is shared between threads
-        )
-    except ImageCms.PyCMSError:
-        return None
+def _profile(image: Image.Image | DeepImage, reading: Reading) -> bytes | None:
+    if isinstance(image, DeepImage):
+        return image.profile
+    if reading.version > 1 and "nclx_profile" in image.info and "icc_profile" not in image.info:
+        return colour.nclx_profile(image.info["nclx_profile"])
+    return image.info.get("icc_profile")

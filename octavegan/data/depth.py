@@ -1,93 +1,121 @@
 """An opened image's pixels at 8 bits, whatever their depth in the file."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
+from octavegan.data.deep import Samples, layout
+from octavegan.data.reading import Levels, Range, Reading
 from octavegan.storage.image_files import to_image
 
-# Sensors write these into 16-bit files unscaled. Read as 16 bits, they would be all but black.
-SHALLOW_BITS = (8, 10, 12)
-_LOW_BYTES = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}  # Pillow keeps only the high ones
+STRAY_SHARE = 0.001  # of the pixels at either end, such as a sensor's dead and hot ones
+SAMPLED_SIDE = 128  # enough to find them
+FLAT_SHARE = 1 / 16  # of the range
+CLIPPED = "with values beyond black or white: clipped; --set data.range=auto would keep them"
+FLAT = "almost flat on the set's scale: rescale them, if they are of another kind than the rest"
+ANY_BYTE = {"byte": Levels(0, 255, 0, 255)}
 
 
-def bits_for(peak: int) -> int:
-    """The depth of 16-bit files in which no value exceeds `peak`."""
-    return next((bits for bits in SHALLOW_BITS if 0 < peak < 2**bits), 16)
+class Shallow(NamedTuple):
+    image: Image.Image  # L, LA, RGB, RGBA, CMYK or LAB
+    levels: dict[str, Levels]  # by kind, as `Reading.settled` takes them
+    notes: tuple[str, ...] = ()
 
 
-def to_8_bit(
-    image: Image.Image, bits: int, reopen: Callable[[], AbstractContextManager[Image.Image]] | None
-) -> tuple[Image.Image, int | None]:
-    """As L, LA, RGB, RGBA, CMYK or LAB. For a 16-bit file, of which `bits` count, also its peak."""
-    if image.mode.startswith(("I", "F")):
-        return _deep_grey(image, bits)
-    deep = reopen and _layout(image)[-4:] in _LOW_BYTES and image.mode in ("RGB", "RGBA")
+def loaded(image: Image.Image) -> Image.Image:
+    """In one of the modes that can be resized."""
     if image.has_transparency_data:
         _rescale_colour_key(image)
-        whole = image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+    image.load()
+    usable = image.mode in ("L", "RGB", "CMYK", "LAB")
+    return image if usable else image.convert("L" if image.mode == "1" else "RGB")
+
+
+def from_8_bit(image: Image.Image, bits: int | None) -> Shallow:
+    """Masks and label maps use only the lowest few `bits`, and are brightened to be seen."""
+    image = loaded(image)
+    # Counting ends at once on a colour photograph, which is no mask.
+    if not (image.mode == "L" or (image.mode == "RGB" and image.getcolors(256))):
+        return Shallow(image, ANY_BYTE)
+    peak = int(np.max(image.getextrema()))
+    levels = {"byte": Levels(0, peak, 0, peak)}
+    if bits and bits < 8 and peak < 2**bits:
+        return Shallow(image.point(lambda value: round(value * 255 / (2**bits - 1))), levels)
+    return Shallow(image, levels)
+
+
+def from_samples(samples: Samples, reading: Reading) -> Shallow:
+    values, notes = samples.values, []
+    if values.dtype in (np.uint8, np.bool_) and not samples.range:
+        samples = samples._replace(range=(0, 255 if values.dtype == np.uint8 else 1))
+    gaps = _gaps(samples)
+    if samples.range:
+        levels, ends = ANY_BYTE, samples.range
     else:
-        image.load()
-        usable = image.mode in ("L", "RGB", "CMYK", "LAB")
-        whole = image if usable else image.convert("L" if image.mode == "1" else "RGB")
-    if not deep:
-        return whole, None
-    pixels = np.array(whole)
-    peak = 256 * int(pixels[..., :3].max()) + 255
-    if reopen and bits < 16:
-        with reopen() as again:
-            values = pixels[..., :3].astype(np.uint16) << 8 | _low_bytes(again)[..., :3]
-        pixels[..., :3] = _scaled(values, 2**bits - 1)
-    return to_image(pixels), peak
+        kind, found = "float" if values.dtype.kind == "f" else "integer", _levels(values, gaps)
+        levels = {kind: found}
+        ends = reading.range or (0, 1 if kind == "float" else 2 ** (reading.bits or 16) - 1)
+        if found.low < ends[0] or found.high > ends[1]:
+            notes.append(CLIPPED)
+        elif 0 < found.high - found.low < FLAT_SHARE * (ends[1] - ends[0]):
+            notes.append(FLAT)
+    pixels = scaled(values, ends)
+    if samples.inverted:
+        pixels = 255 - pixels
+    if gaps is not None:
+        pixels[gaps] = 0
+        notes.append("with gaps in the data: made black")
+    if pixels.shape[2] == 2:  # as microscopes show two stains
+        pixels = np.dstack([pixels, np.zeros_like(pixels[..., 0])])
+    image = to_image(pixels)
+    if (alpha := samples.alpha) is not None:
+        opaque = 1 if alpha.dtype.kind in "fb" else np.iinfo(alpha.dtype).max
+        image.putalpha(Image.fromarray(scaled(alpha, (0, opaque))))
+        if samples.premultiplied:
+            mode = image.mode
+            image = Image.frombytes(f"{mode[:-1]}a", image.size, image.tobytes()).convert(mode)
+    return Shallow(image, levels, tuple(notes))
 
 
-def _layout(image: Image.Image) -> str:
-    """How the file stores a pixel. Loading forgets it."""
-    arguments = tiles[0].args if (tiles := getattr(image, "tile", None)) else None
-    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+def scaled(values: np.ndarray, ends: Range) -> np.ndarray:
+    """As uint8, clipped."""
+    with np.errstate(invalid="ignore", over="ignore"):  # of gaps
+        result = np.subtract(values, ends[0], dtype=np.result_type(values, np.float32))
+        result *= 255 / (ends[1] - ends[0])
+        return result.clip(0, 255, out=result).round(out=result).astype(np.uint8)
 
 
-def _low_bytes(image: Any) -> np.ndarray:
-    """The file is read as if it had the other byte order."""
-    layout = _layout(image)
-    swapped = layout[:-4] + _LOW_BYTES[layout[-4:]]
-    image.tile = [
-        tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-        for tile in image.tile
-    ]
-    return np.asarray(image)
+def _gaps(samples: Samples) -> np.ndarray | None:
+    if samples.no_data is None and samples.values.dtype.kind != "f":
+        return None
+    gaps = ~np.isfinite(samples.values)
+    if samples.no_data is not None:
+        gaps |= samples.values == samples.no_data
+    if gaps.all():
+        raise ValueError("it holds no data: every value is NaN, or marked as missing")
+    return gaps if gaps.any() else None
+
+
+def _levels(values: np.ndarray, gaps: np.ndarray | None) -> Levels:
+    known = values.ravel() if gaps is None else values[~gaps]
+    # A step that shares no factor with the width meets every column and band.
+    step = max(known.size // SAMPLED_SIDE**2, 1)
+    while math.gcd(step, values[0].size) > 1:
+        step += 1
+    some = np.sort(known[::step])
+    strays = int(STRAY_SHARE * len(some))
+    return Levels(*map(float, (known.min(), known.max(), some[strays], some[-1 - strays])))
 
 
 def _rescale_colour_key(image: Image.Image) -> None:
     """Pillow brings a PNG's pixels to 8 bits, but not the colour that marks the hidden ones."""
-    stored = _layout(image) if image.format == "PNG" else ""
+    stored = layout(image) if image.format == "PNG" else ""
     if stored == "RGB;16B":
         image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
     elif stored in ("L;2", "L;4"):
         white = 2 ** int(stored[-1]) - 1
         if image.info["transparency"] <= white:  # Pillow 13.1 scales it, to 0 or beyond this
             image.info["transparency"] *= 255 // white
-
-
-def _deep_grey(image: Image.Image, bits: int) -> tuple[Image.Image, int | None]:
-    """Scales where `Image.convert` would clip, turning all but the darkest greys white."""
-    tags = getattr(image, "tag_v2", {})
-    declared = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
-    open_depth = image.mode != "F" and declared >= 16
-    white = 1 if image.mode == "F" else 2 ** (bits if open_depth else declared) - 1
-    grey = _scaled(values := np.asarray(image), white)
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # a TIFF in which 0 is white
-        grey = 255 - grey
-    planes = [grey]
-    if "transparency" in image.info:
-        planes.append((values != image.info["transparency"]) * np.uint8(255))
-    return to_image(np.stack(planes, -1)), int(values.max()) if open_depth else None
-
-
-def _scaled(values: np.ndarray, white: int) -> np.ndarray:
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"values outside 0 to {white}: save it with 8 or 16 bits per channel")
-    return (values * np.float32(255 / white)).round().astype(np.uint8)

@@ -3,39 +3,36 @@
 import hashlib
 import math
 import operator
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, field_validator, model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from octavegan.config import MAX_SIDE, Size, SizeSetting, between
-from octavegan.data.build import Manifest
+from octavegan.data import inspection
+from octavegan.data.manifest import Manifest
+from octavegan.data.reading import Reading
 from octavegan.data.rows import RowFile
+from octavegan.data.sizing import SizeCheck, automatic_size
 from octavegan.data.source import SourceSettings
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils import console
 
+MUCH_CROPPED = 0.15  # of the average image
 
-class DataSettings(SourceSettings):
-    size: SizeSetting | None = None  # automatic: a power of two near the images' short side
+
+class DataSettings(Reading, SourceSettings):
+    size: SizeSetting | None = None  # automatic: near the images' own, and of a shape they share
     max_size: Annotated[int, between(4, MAX_SIDE)] = 1024  # bounds the automatic size
-    channels: int | None = None  # automatic: 1 if every image is grey, else 3
-    bits: Annotated[int, between(8, 16)] | None = None  # in use in 16-bit files; automatic
-    fit: Literal["crop", "pad"] = "crop"
-    resample: Literal["lanczos", "nearest"] = "lanczos"
     mirror: bool = True
     crop: SizeSetting | None = None  # trains on each image's four corners of this size
     holdout: NonNegativeInt = 0  # images kept out of training; never more than a tenth of them
-
-    @field_validator("channels")
-    @classmethod
-    def _known_layout(cls, channels: int | None) -> int | None:
-        if channels not in (None, 1, 3, 4):
-            raise InputError("use 1 for grey, 3 for colour, or 4 to keep transparency")
-        return channels
+    own_output: bool = False  # takes octavegan's own pictures even where there are others
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
@@ -44,9 +41,13 @@ class DataSettings(SourceSettings):
         return self
 
     def size_for(self, side: int) -> Size:
-        """The automatic size. It enlarges by 15% at most, so 28 gives 32 and 240 gives 256."""
-        power = max(2 ** int(math.log2(min(side * 1.15, self.max_size))), 4)
-        return Size(power, power)
+        """The automatic size of square images."""
+        return self.automatic_size([Size(side, side)])
+
+    def automatic_size(self, sizes: Sequence[Size], check: SizeCheck | None = None) -> Size:
+        """Pixel art keeps its own where it can."""
+        check = check if self.version > 1 else None
+        return automatic_size(sizes, self.max_size, check, exact=self.resample == "nearest")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ class ImageSet:
             return np.zeros(len(self.pixels), np.int64)
         if len(self.classes) < 2:
             raise InputError(
-                "--classes needs at least two subfolders of images, or data with labels. "
+                self.manifest.no_labels
+                or "--classes needs at least two subfolders of images, or data with labels. "
                 "Sort the images into one subfolder per class, or drop --classes."
             )
         if not self.is_labelled:
@@ -95,8 +97,14 @@ class ImageSet:
         return np.array([index[name] for name in self.manifest.classes], np.int64)
 
     def reading(self) -> dict[str, Any]:
-        """The settings, with no automatic ones left, that read any image as these were read."""
-        return {"version": self.settings.version, "bits": self.settings.bits}
+        """The settings that read any image as these were read. The size and channels are apart.
+
+        A scale that no image of this set needed stays automatic.
+        """
+        names = Reading.model_fields.keys() - {"channels"} | {"own_output"}
+        scale = {"bits": self.manifest.bits, "range": self.manifest.range}
+        settings = self.settings.with_overrides(scale)
+        return settings.model_dump(mode="json", include=names, exclude_none=True)
 
     def with_channels(self, channels: int) -> "ImageSet":
         """A grey set can stand in as a colour one."""
@@ -119,6 +127,7 @@ class ImageSet:
         return hashlib.sha256(self.manifest.digest.encode() + labels).hexdigest()
 
     def summary(self) -> dict[str, Any]:
+        """All that `inspect` finds. It reads every image, to compare them."""
         return {
             "images": len(self.pixels),
             "size": list(self.size),
@@ -126,19 +135,62 @@ class ImageSet:
             "classes": self.classes,
             "skipped": self.manifest.skipped,
             "notes": self.manifest.notes,
+            "remarks": self.remarks(),
             "ignored": self.manifest.ignored,
+            "own_output": self.manifest.passed_over,
+            "per_class": {name: self._class_sizes[name] for name in self.classes},
+            "sizes": inspection.spread_of_sizes(self.manifest),
+            "cropped": self._cropped,
+            "tiny": self.manifest.tiny,
+            "enlargement": self.manifest.enlargement,
+            **inspection.blanks_and_duplicates(self._whole_images, self.manifest.names),
         }
 
+    def contact_sheet(self) -> np.ndarray:
+        """uint8 [H, W, C]: an even spread of the images, class by class."""
+        index = {name: number for number, name in enumerate(self.classes)}
+        order = np.argsort(
+            [index.get(name or "", -1) for name in self.manifest.classes], stable=True
+        )
+        return inspection.contact_sheet(self.view(order), self.settings.resample)
+
     def describe(self, list_skipped: bool = True) -> list[str]:
-        """Lines for the user: what is used, what was changed, and what is skipped."""
+        """Lines for the user: what is used, what was changed, and what is left out."""
         kind = {1: "grey", 3: "colour", 4: "colour with transparency"}[self.channels]
         used, held = self.split()
-        skipped = self.manifest.skipped if list_skipped else []
-        lines = [f"{console.counted(len(self.pixels), 'image')}, {self.size}, {kind}"]
-        if held:
-            lines.append(f"  {console.counted(len(held), 'image')} held out of training")
+        lines = [f"{console.counted(len(held), 'image')} held out of training"] if held else []
         if used.size != self.size:
-            lines.append(f"  training sees {len(used):,} corner crops of {used.size}")
-        lines += [f"  {console.counted(n, 'image')}, {it}" for it, n in self.manifest.notes.items()]
-        lines += [f"  {remark}" for remark in self.manifest.remarks]
-        return lines + [f"  skipped {skip['path']}: {skip['reason']}" for skip in skipped]
+            lines.append(f"training sees {len(used):,} corner crops of {used.size}")
+        lines += [f"{console.counted(n, 'image')}, {it}" for it, n in self.manifest.notes.items()]
+        lines += self.remarks() + (self.manifest.skips() if list_skipped else [])
+        first = f"{console.counted(len(self.pixels), 'image')}, {self.size}, {kind}"
+        return [first, *(f"  {line}" for line in lines)]
+
+    def remarks(self) -> list[str]:
+        lines = self.manifest.remarks + self.manifest.unread()
+        if self.manifest.passed_over:
+            lines.append(
+                f"{console.counted(self.manifest.passed_over, 'picture')} made by octavegan "
+                "passed over; --set data.own_output=true would take them"
+            )
+        if self._cropped >= MUCH_CROPPED:
+            shaped = inspection.size_of_their_shape(self.manifest, self.size)
+            other = f", and so would --size {shaped}" if shaped else ""
+            lines.append(
+                f"cropping cuts away {self._cropped:.0%} of the average image; "
+                f"--fit pad would keep it all{other}"
+            )
+        return lines
+
+    @cached_property
+    def _cropped(self) -> float:
+        is_padded = self.settings.fit == "pad"
+        return 0 if is_padded else inspection.share_cropped(self.manifest, self.size)
+
+    @cached_property
+    def _class_sizes(self) -> Counter[str | None]:
+        return Counter(self.manifest.classes)
+
+    @property
+    def _whole_images(self) -> Subset:
+        return Subset.of(self.pixels, file=self.file)

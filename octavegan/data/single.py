@@ -10,10 +10,11 @@ from PIL import Image
 
 from octavegan.data import arrays
 from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
-from octavegan.data.depth import bits_for
+from octavegan.data.depth import CLIPPED
 from octavegan.data.imageset import DataSettings
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
+from octavegan.utils import console
 from octavegan.utils.files import AnyPath
 
 AnyImage = AnyPath | np.ndarray | Image.Image
@@ -21,13 +22,15 @@ AnyImage = AnyPath | np.ndarray | Image.Image
 
 def pixels_of(image: AnyImage, settings: DataSettings) -> np.ndarray:
     """uint8 [H, W, C], prepared as a training image with those settings is."""
-    size, channels = settings.size, settings.channels
+    size = settings.size
     assert size
     with _reading(image) as payload:
-        pixels, _, peak = decode(payload, size, channels, settings.bits or 16)
-        if not settings.bits and (bits := bits_for(peak or 0)) < 16:
-            pixels = decode(payload, size, channels, bits).pixels
-        return Subset.of(pixels[None, ..., :channels], crop=settings.crop)[:][0]
+        decoded = decode(payload, size, guess := settings.settled({}))
+        if (reading := settings.settled(decoded.levels)) != guess:
+            decoded = decode(payload, size, reading)
+    if CLIPPED in decoded.notes:
+        console.say("The image has values beyond the range that the model knows. They are clipped.")
+    return Subset.of(decoded.pixels[None, ..., : settings.channels], crop=settings.crop)[:][0]
 
 
 def side_of(image: AnyImage) -> int:

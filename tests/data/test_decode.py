@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from octavegan.config import Size
-from octavegan.data.decode import Unusable, decode, pillow_limits
+from octavegan.data.decode import Unusable, decode, header, pillow_limits
 
 SIZE = Size(48, 32)
 
@@ -99,7 +99,9 @@ def test_exif_orientation(orientation, format):
     exif = Image.Exif()
     exif[0x0112] = orientation
     stored = STORED[orientation](quadrants().repeat(5, 0).repeat(5, 1))
-    assert error(saved(stored, format, exif=exif.tobytes()), quadrants()) < 8
+    data = saved(stored, format, exif=exif.tobytes())
+    assert error(data, quadrants()) < 8
+    assert header(data).size == decode(data, SIZE).header.size == (240, 160)
 
 
 def test_broken_exif_does_not_cost_the_picture():
@@ -147,6 +149,21 @@ def test_an_embedded_profile_is_applied(format):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
     assert error(saved(quadrants(), format, icc_profile=swapped), quadrants()[..., ::-1]) < 8
+
+
+@pytest.mark.parametrize(
+    ("primaries", "transfer", "stored", "shown"),
+    [
+        (1, 13, (200, 100, 50), (200, 100, 50)),
+        (12, 13, (200, 100, 50), (215, 93, 31)),  # by the matrices of CSS Color 4
+        (9, 16, (108, 108, 108), (125, 125, 125)),  # 42 of 203 nits
+        (9, 18, (128, 128, 128), (137, 137, 137)),
+    ],
+    ids=["srgb", "display-p3", "pq", "hlg"],
+)
+def test_a_heic_that_names_its_colour_space_by_number(primaries, transfer, stored, shown):
+    space = {"color_primaries": primaries, "transfer_characteristics": transfer}
+    assert error(saved(Image.new("RGB", SIZE, stored), "HEIF", quality=-1, **space), shown) < 2
 
 
 def test_a_broken_profile_is_reported():

@@ -1,0 +1,70 @@
+"""DICOM images, through their rescale and their window."""
+
+from importlib.util import find_spec
+from typing import IO, Any
+
+import numpy as np
+
+from octavegan.config import Size
+from octavegan.data.deep import DeepImage, Samples
+
+MAGIC_AT, MAGIC = 128, b"DICM"
+# Enhanced CT and MR files keep the rescale and the window here, for all frames or for each.
+GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+TRANSFORMS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+BEYOND_ANY_WINDOW = np.array([-(2**30), 2**30])
+
+
+def opened(file: IO[bytes], window: tuple[float, float] | None) -> DeepImage:
+    """A `window`, as centre and width, replaces the file's own."""
+    if not find_spec("pydicom"):
+        raise ImportError('DICOM needs the dicom extra: pip install ".[dicom]"')
+    import pydicom
+
+    header = pydicom.dcmread(file, stop_before_pixels=True)
+    if not (header.get("Columns") and header.get("Rows")):
+        raise ValueError("a DICOM file that holds no image")
+
+    def read() -> Samples:
+        file.seek(0)
+        return _samples(pydicom.dcmread(file), window)
+
+    several = int(header.get("NumberOfFrames") or 1) > 1
+    return DeepImage(Size(header.Columns, header.Rows), read, is_animated=several)
+
+
+def _samples(dataset: Any, window: tuple[float, float] | None) -> Samples:
+    from pydicom.pixels import processing
+    from pydicom.pixels.decoders.base import get_decoder
+    from pydicom.pixels.utils import pixel_array
+
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if not get_decoder(syntax).is_available:
+        raise ImportError(f"{syntax.name} needs a decoder: pip install python-gdcm")
+    stored = pixel_array(dataset, index=0)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        colours = processing.apply_color_lut(stored, dataset)[..., :3]
+        return Samples(colours, range=(0, np.iinfo(colours.dtype).max))
+    if stored.ndim == 3:
+        return Samples(stored, range=(0, 2**dataset.BitsStored - 1))
+
+    for group in (dataset[name][0] for name in GROUPS if dataset.get(name)):
+        for name in filter(group.get, TRANSFORMS):
+            dataset.update(group[name][0])
+    if window:
+        dataset.WindowCenter, dataset.WindowWidth = window
+    values, stated, padding = processing.apply_modality_lut(stored, dataset), None, None
+    if dataset.get("WindowCenter") is not None and dataset.get("WindowWidth"):
+        values = processing.apply_windowing(values, dataset)
+        black, white = processing.apply_windowing(BEYOND_ANY_WINDOW, dataset).tolist()
+        stated = black, white
+    elif dataset.get("VOILUTSequence"):
+        entries, first, bits = (lookup := dataset.VOILUTSequence[0]).LUTDescriptor
+        # pydicom keeps its indices in the type of the table's entries, where they may wrap.
+        lookup.LUTDescriptor = [entries, first, 16]
+        indices = values.astype(np.int64).clip(first, first + (entries or 2**16) - 1)
+        values, stated = processing.apply_voi(indices, dataset), (0, 2**bits - 1)
+    elif isinstance(outside := dataset.get("PixelPaddingValue"), int):
+        padding = processing.apply_modality_lut(np.array([outside]), dataset).item()
+    inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+    return Samples(values[..., None], range=stated, no_data=padding, inverted=inverted)
