@@ -106,7 +106,9 @@ def _image_column(row: Mapping[str, Any], settings: SourceSettings) -> str:
 
 
 def _is_file(value: Any) -> bool:
-    return isinstance(value, Image.Image) or (isinstance(value, Mapping) and "bytes" in value)
+    return isinstance(value, Image.Image) or (
+        isinstance(value, Mapping) and value.keys() - {"path"} == {"bytes"}
+    )
 
 
 def _from_items(data: Any, settings: SourceSettings) -> Source:

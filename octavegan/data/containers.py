@@ -82,6 +82,8 @@ def on_disk(member: Member, scratch: Path, stack: ExitStack) -> Path:
     """For readers that jump about in a file. An archive's member is unpacked into `scratch`."""
     if member.path:
         return member.path
+    if member.size > shutil.disk_usage(scratch).free:
+        raise OSError(errno.ENOSPC, f"There is no room to unpack {member.name}", str(scratch))
     path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))) / "member"
     with refusing_damage(member.name), member.open() as packed, path.open("wb") as file:
         shutil.copyfileobj(packed, file)

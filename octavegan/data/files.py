@@ -140,15 +140,21 @@ def _counts_as_picture(member: Member) -> bool:
 def _is_picture(member: Member, dicom: bool = True) -> bool:
     """By its contents. One that cannot be looked at just now counts, so as to be tried again."""
     try:
-        with member.open() as file:
-            if file.read(132)[128:] == b"DICM":
-                return dicom
         with pillow_limits():
-            return short_side(_read(member)) > 0
+            payload = _read(member)  # once, as going back in a compressed archive is slow
+            return dicom if _is_dicom(payload) else short_side(payload) > 0
     except Unusable as reason:
         return reason.transient
-    except (*DAMAGE, NotImplementedError) as error:
-        return is_drive_error(error) and not (member.path and member.path.is_symlink())
+    except OSError:
+        return not (member.path and member.path.is_symlink())  # which is then broken
+
+
+def _is_dicom(payload: Payload) -> bool:
+    """Told here, so that such a file is named even if its reader is not installed."""
+    if isinstance(payload, Path):
+        with payload.open("rb") as file:
+            payload = file.read(132)
+    return isinstance(payload, bytes) and payload[128:132] == b"DICM"
 
 
 def _read(member: Member) -> Payload:

@@ -134,7 +134,7 @@ def _endings(path: str) -> list[str]:
 def _columns(header: Sequence[str], name: str, column: str | None, given: bool) -> tuple[str, str]:
     """Of the files and of the labels."""
     if not (files := column_among(header, FILE_COLUMNS)):
-        raise NoLabels(f"{name} has no header row. Begin it with the row: file_name,label")
+        raise NoLabels(f"{name} has no column of file names. Give it the header: file_name,label")
     others = [cell for cell in header if cell != files and cell.strip()]
     labels = column_among(others, LABEL_COLUMNS, column)
     if not labels and given and len(others) == 1 and not column_among(others, CAPTION_COLUMNS):

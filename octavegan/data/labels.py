@@ -74,7 +74,7 @@ def class_name(label: Any, names: Names | None = None) -> str | None:
 
 def class_names(labels: Any, count: int, names: Names | None = None) -> list[str | None]:
     """Of `count` images, from a list or an array."""
-    if hasattr(labels, "dtype"):
+    if hasattr(labels, "__array__"):
         labels = np.asarray(labels.tolist() if isinstance(labels, Tensor) else labels)
         labels = labels.ravel().tolist() if labels.size == count else np.atleast_1d(labels)
     if len(labels) != count:

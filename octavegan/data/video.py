@@ -1,7 +1,7 @@
 """Videos, as frames taken at a steady rate: upright, in sRGB, and without repeats."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +27,8 @@ THUMBNAIL_SIDE = 16
 LEAST_CHANGE = 6  # of 255, in any cell of the thumbnail, for a frame to be new
 HDR_TRANSFERS = (16, 18)  # PQ and HLG
 TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+
+Filters = tuple[tuple[str, str | None], ...]  # FFmpeg's, each with its options
 
 
 class Video(NamedTuple):
@@ -72,11 +74,11 @@ def frames(
     taken = [np.unique(((v.times + 1e-3) * rate).astype(int), return_index=True)[1] for v in videos]
     counts = list(map(len, taken))
     require_within_limit(sum(counts))
-    place = placer(counts)
+    place, graph = placer(counts), lru_cache(4)(_graph)  # one for HDR takes seconds to set up
 
     @lru_cache(1)
     def first(number: int) -> Payload | Unusable:
-        with closing(_pictures(videos[number], [0])) as pictures:
+        with closing(_pictures(videos[number], [0], graph)) as pictures:
             return next(pictures)
 
     def stand_in(index: int) -> Payload:
@@ -97,7 +99,7 @@ def frames(
         names=[
             f"{v.name}/{n:06}" for v, numbers in zip(videos, taken, strict=True) for n in numbers
         ],
-        read=streamed(counts, lambda n: _pictures(videos[n], taken[n].tolist()), stack),
+        read=streamed(counts, lambda n: _pictures(videos[n], taken[n].tolist(), graph), stack),
         classes=[None] * sum(counts),
         stand_in=stand_in,
         remarks=remarks,
@@ -123,18 +125,20 @@ def _unusable(error: Exception) -> Unusable:
     )
 
 
-def _pictures(video: Video, numbers: list[int]) -> Stream:
-    """One item for each of the frames with those numbers, and then as many as are asked for."""
+def _pictures(video: Video, numbers: list[int], graph: Callable[[Filters], Graph]) -> Stream:
+    """One item for each of the frames with those numbers, however many the file has."""
     wanted, shrinker, last = set(numbers), VideoReformatter(), None
+    missing: Unusable = Omitted("listed in a video but not shown: left out")
     try:
         with _open(video.path) as file:
             stream = _stream(file)
-            converter = _Converter(stream)
             for number, frame in enumerate(_decoded(file, stream)):
+                if frame is None:
+                    missing = Unusable("the video is damaged")
                 if number not in wanted:
                     continue
                 if frame is None:
-                    yield Unusable("the video is damaged here")
+                    yield missing
                     continue
                 side = THUMBNAIL_SIDE
                 small = shrinker.reformat(frame, side, side, "rgb24", interpolation="AREA")
@@ -143,15 +147,17 @@ def _pictures(video: Video, numbers: list[int]) -> Stream:
                     yield Omitted("like the frame before: left out")
                     continue
                 last = thumbnail
-                yield converter.upright_pixels(frame)
+                converter = graph(_filters(stream, frame))
+                converter.push(frame)
+                yield _upright(converter.vpull().to_ndarray(), frame)
     except av.FFmpegError as error:
-        yield from itertools.repeat(_unusable(error))
-    yield from itertools.repeat(Omitted("listed in a video but not shown: left out"))
+        missing = _unusable(error)
+    yield from itertools.repeat(missing)
 
 
 def _decoded(file: Any, stream: Any) -> Iterator[av.VideoFrame | None]:
     """None for each frame from a fault up to the next key frame, as the smears last that long."""
-    stream.thread_type, damaged = "AUTO", False
+    stream.codec_context.thread_type, damaged = "AUTO", False
     for packet in file.demux(stream):
         try:
             frames = packet.decode()
@@ -164,39 +170,33 @@ def _decoded(file: Any, stream: Any) -> Iterator[av.VideoFrame | None]:
             yield None if damaged else frame
 
 
-class _Converter:
-    """To the pixels that a player would show."""
+def _filters(stream: Any, frame: av.VideoFrame) -> Filters:
+    """That give the pixels which a player would show."""
+    source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+    source += f":colorspace={frame.colorspace}:range={frame.color_range}"
+    scale = f"{round(frame.width * (stream.sample_aspect_ratio or 1))}:{frame.height}:flags=bicubic"
+    if stream.codec_context.color_trc in HDR_TRANSFERS:
+        scale += f":{TO_SDR}"
+    has_alpha = any(component.is_alpha for component in frame.format.components)
+    return (
+        ("buffer", source),
+        ("field" if frame.interlaced_frame else "null", None),  # two fields would show as combs
+        ("scale", scale),
+        ("format", "rgba" if has_alpha else "rgb24"),
+        ("buffersink", None),
+    )
 
-    def __init__(self, stream: Any) -> None:
-        self.stream, self.graphs = stream, dict[tuple[object, ...], Graph]()
 
-    def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:
-        kind = frame.width, frame.height, frame.format.name, frame.interlaced_frame
-        if kind not in self.graphs:
-            self.graphs = {kind: self._graph(frame)}
-        self.graphs[kind].push(frame)
-        pixels = self.graphs[kind].vpull().to_ndarray()
-        if matrix := frame.side_data.get("DISPLAYMATRIX"):
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-            if abs(b) > abs(a):  # (x, y) is shown at (ax + cy, bx + dy)
-                pixels, a, d = pixels.swapaxes(0, 1), c, b
-            pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-        return np.ascontiguousarray(pixels)
+def _graph(filters: Filters) -> Graph:
+    graph = Graph()
+    graph.link_nodes(*(graph.add(name, options) for name, options in filters)).configure()
+    return graph
 
-    def _graph(self, frame: av.VideoFrame) -> Graph:
-        width = round(frame.width * (self.stream.sample_aspect_ratio or 1))
-        scale = f"{width}:{frame.height}:flags=bicubic"
-        if self.stream.codec_context.color_trc in HDR_TRANSFERS:
-            scale += f":{TO_SDR}"
-        has_alpha = any(component.is_alpha for component in frame.format.components)
-        source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
-        source += f":colorspace={frame.colorspace}:range={frame.color_range}"
-        graph = Graph()
-        graph.link_nodes(
-            graph.add("buffer", source),
-            *([graph.add("field")] if frame.interlaced_frame else []),  # two would show as combs
-            graph.add("scale", scale),
-            graph.add("format", "rgba" if has_alpha else "rgb24"),
-            graph.add("buffersink"),
-        ).configure()
-        return graph
+
+def _upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        if abs(b) > abs(a):  # (x, y) is shown at (ax + cy, bx + dy)
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return np.ascontiguousarray(pixels)
