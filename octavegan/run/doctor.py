@@ -80,7 +80,7 @@ def _device_facts(device: torch.device) -> Iterator[str]:
         yield "compute capability {}.{}".format(*torch.cuda.get_device_capability(device))
         yield f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
         yield f"{console.counted(torch.cuda.device_count(), 'GPU')} in all"
-        yield from (f"driver {driver}" for driver in cuda.nvidia_smi("driver_version") or ())
+        yield f"driver {cuda.nvidia_smi('driver_version') or 'unknown'}"
 
 
 def _train_and_sample(config: RunConfig, dataset: ImageSet) -> None:

@@ -1,6 +1,7 @@
 """Whether PyTorch can use this machine's NVIDIA GPU, and how much of its memory."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from octavegan.errors import first_line, is_out_of_memory
 # Of what is free when training begins. The rest is for the driver, a desktop and the compiler.
 MEMORY_SHARE = 0.875
 TURING, VOLTA = (7, 5), (7, 0)  # the oldest cards of CUDA 13, and the first with tensor cores
+CUDA_13_DRIVER = (580,)
 NO_TRITON = (
     "it needs Triton, and a card from 2017 or later. "
     "On Windows, `pip install triton-windows` adds Triton."
@@ -27,7 +29,9 @@ def problem() -> str | None:
     if not torch.cuda.is_available():
         return _why_unavailable()
     try:
-        torch.ones(1, device="cuda").item()
+        # Each of torchrun's processes keeps to its own GPU, since a context takes memory.
+        index = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)
+        torch.ones(1, device=f"cuda:{index}").item()
     except RuntimeError as error:
         if is_out_of_memory(error):
             return "The GPU's memory is full. Close the programs that nvidia-smi lists."
@@ -43,10 +47,10 @@ def problem() -> str | None:
 def _why_unavailable() -> str | None:
     if "CUDA_VISIBLE_DEVICES" in os.environ and torch.version.cuda:  # hidden on purpose
         return None
-    if not (card := nvidia_smi("name", "compute_cap", "driver_version")):
+    if not (name := nvidia_smi("name")):
         return None
-    name, capability, driver = card
-    command = _install_command(tuple(map(int, capability.split("."))), int(driver.split(".")[0]))
+    driver = nvidia_smi("driver_version")
+    command = _install_command(_numbers(nvidia_smi("compute_cap")), _numbers(driver))
     if not torch.version.cuda:
         return f"This PyTorch has no CUDA, so it cannot use the {name}. Replace it: {command}"
     return (
@@ -55,19 +59,22 @@ def _why_unavailable() -> str | None:
     )
 
 
-def _install_command(capability: tuple[int, ...], driver: int = 580) -> str:
-    """CUDA 13 needs driver 580."""
-    return INSTALL.format("cu130" if capability >= TURING and driver >= 580 else "cu126")
+def _install_command(capability: tuple[int, ...], driver: tuple[int, ...] = CUDA_13_DRIVER) -> str:
+    return INSTALL.format("cu130" if capability >= TURING and driver >= CUDA_13_DRIVER else "cu126")
 
 
-def nvidia_smi(*fields: str) -> list[str] | None:
-    """Those of the first card, if there is one."""
-    command = ["nvidia-smi", "--id=0", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def nvidia_smi(field: str) -> str:
+    """Of the first card. It is empty if there is none, or if its driver is too old to tell."""
+    command = ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError):
-        return None
-    return None if "N/A" in answer.stdout else answer.stdout.strip().split(", ")
+        return ""
+    return answer.stdout.strip()
 
 
 def has_fast_fp16(device: torch.device) -> bool:

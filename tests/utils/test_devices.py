@@ -23,7 +23,12 @@ def probed_afresh(monkeypatch):
 
 
 def nvidia_smi_says(answer, monkeypatch):
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=answer))
+    fields = dict(zip(("name", "compute_cap", "driver_version"), answer.split(", "), strict=True))
+
+    def run(command, **_):
+        return SimpleNamespace(stdout=fields[command[2].removeprefix("--query-gpu=")])
+
+    monkeypatch.setattr(subprocess, "run", run)
 
 
 def card(name, capability, monkeypatch):

@@ -14,7 +14,7 @@ from octavegan.utils.devices import restoring
 # A wrong route is wrong on every batch, while rounding may tip an argmin in one.
 BATCHES = 2
 TOLERANCE = 0.03  # of a tensor's norm, besides what rounding explains
-ROUNDING_MARGIN = 4.0
+ROUNDING_MARGIN = 2.5  # fp32 in place of bf16 uses about half of what this allows
 SMALL, MOST_VALUES = 1024, 2**14  # smaller tensors are compared as one, and larger ones in part
 OVERFLOW_TRIES = 12
 
