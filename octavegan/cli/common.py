@@ -13,7 +13,7 @@ import typer
 
 from octavegan.errors import InputError, Interrupted
 from octavegan.utils import console
-from octavegan.utils.files import expanded, printable, reserved, unused
+from octavegan.utils.files import expanded, printable, reserved
 
 STARTED = time.monotonic()  # so that --minutes counts the loading of PyTorch too
 
@@ -67,10 +67,6 @@ def reporting_stop() -> Iterator[None]:
 def destination(out: Path | None, default: str) -> AbstractContextManager[Path]:
     """`out`, or a new name that a command running at the same time will not take too."""
     return nullcontext(expanded(out)) if out else reserved(Path(default))
-
-
-def target(out: Path | None, default: str) -> Path:
-    return out.expanduser() if out else unused(Path(default))
 
 
 def result(text: str) -> None:

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.latent import MAX_SEED as MAX_SEED
-from octavegan.core.latent import Latent, Seed, listed
+from octavegan.core.latent import MAX_SEED, Latent, Seed, listed
 from octavegan.errors import InputError, require_choice, require_range
 from octavegan.utils.arguments import checked, described
 from octavegan.utils.devices import no_tf32, sampling_batch

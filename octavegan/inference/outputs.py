@@ -206,11 +206,6 @@ def _mark_of(dataset: ImageSet) -> str:
     return mark_for("inspect", identity(dataset.settings.source), prepared)
 
 
-def format_of(out: Path) -> str:
-    checks.require_picture(out)
-    return mark_for("nearest")
-
-
 def _write_sheet(out: Path, sheet: np.ndarray | Image.Image, mark: str, model: Sampler) -> None:
     write_image(out, sheet, mark, lossless=model.is_pixel_art)
 
@@ -226,7 +221,7 @@ def _write_film(
         return
     # A GIF is put together in memory.
     require_room(length, video.playing_size(model.size), "Write an .mp4, or fewer --frames.")
-    video.write_gif(out, frames, model.size, mark)
+    video.write_gif(out, frames, model.size, mark, model.is_pixel_art)
 
 
 def _write_files(

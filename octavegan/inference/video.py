@@ -28,10 +28,14 @@ def playing_size(size: Size, even: bool = False) -> Size:
     return Size(size.width * factor, size.height * factor)
 
 
-def write_gif(path: Path, frames: Iterator[np.ndarray], size: Size, mark: str) -> None:
+def write_gif(
+    path: Path, frames: Iterator[np.ndarray], size: Size, mark: str, is_pixel_art: bool
+) -> None:
+    method = Image.Quantize.MEDIANCUT if is_pixel_art else None  # exact up to 256 colours
+
     # Choosing the palette is the slow part, so it comes before the enlarging, and on threads.
     def paletted(frame: np.ndarray) -> Image.Image:
-        return enlarged(to_image(flattened(frame)).quantize(), playing_size(size))
+        return enlarged(to_image(flattened(frame)).quantize(method=method), playing_size(size))
 
     images = in_parallel(paletted, frames)
     options = {"duration": 1000 // FRAME_RATE, "loop": 0} | save_options("GIF", mark)

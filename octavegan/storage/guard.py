@@ -6,6 +6,7 @@ link, and never follows a link out of the folder that was named for it.
 """
 
 import os
+import re
 import stat
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,10 @@ from octavegan.utils import console
 from octavegan.utils.files import expanded, require_no_symlink
 
 ELSEWHERE = "Choose another --out."
-NOT_PICTURES = (".csv", ".json", ".jsonl", ".md", ".txt", ".db", ".ini", ".py", ".toml")
+NOT_DATA = re.compile(
+    r"\.(csv|tsv|jsonl?|toml|ya?ml|ini|db|txt|md|log|html|pdf|docx|xlsx|py|ipynb|sh|zip"
+    r"|safetensors|onnx|pth?)"
+)
 
 
 def check_file(
@@ -39,7 +43,7 @@ def check_folder(
 ) -> None:
     """`files` are the relative name and the mark of each that is to be written."""
     read, top, shared = list(_read_paths(inputs)), _real(folder), []
-    read_files = set(map(_file_id, read))
+    read_files = {_file_id(path) for path, _ in read}
     holds_only_results = cache(_holds_only_results)
 
     @cache
@@ -47,9 +51,9 @@ def check_folder(
         if not (real := _real(parent)).is_relative_to(top):
             raise InputError(f"{parent} is a link that leads out of {folder}. {ELSEWHERE}")
         _require_writable(parent)
-        for data in read:
+        for data, takes_results in read:
             # Among the user's own pictures, a result is known by its mark and passed over.
-            if real.is_relative_to(data) and data.is_dir() and holds_only_results(data):
+            if real.is_relative_to(data) and (takes_results or holds_only_results(data)):
                 raise InputError(f"{parent} is inside the data, which it would change. {ELSEWHERE}")
         return _run_names(real)
 
@@ -128,15 +132,15 @@ def _run_names(folder: Path) -> list[str]:
     )
 
 
-def _read_paths(inputs: Iterable[object]) -> Iterator[Path]:
-    """With the images that any run among them trained on."""
+def _read_paths(inputs: Iterable[object]) -> Iterator[tuple[Path, bool]]:
+    """With the data of any run among them, and whether that took in results among other images."""
     for given in inputs:
         if isinstance(given, str | os.PathLike) and (path := _real(given)).exists():
-            yield path
+            yield path, False
             for folder in filter(is_run_folder, (path, *path.parents[:2])):
                 with suppress(OSError, ValueError, KeyError, TypeError):
-                    config = tomllib.loads(Run(folder).config.read_text("utf-8-sig"))
-                    yield Path(config["data"]["source"]).resolve(strict=True)
+                    data = tomllib.loads(Run(folder).config.read_text("utf-8-sig"))["data"]
+                    yield Path(data["source"]).resolve(strict=True), data.get("own_output", False)
 
 
 def _holds_only_results(data: Path) -> bool:
@@ -148,7 +152,7 @@ def _holds_only_results(data: Path) -> bool:
             return False
         folders[:] = [path.name for path in paths if not is_run_folder(path)]
         for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if path.suffix.lower() not in NOT_PICTURES:
+            if not NOT_DATA.fullmatch(path.suffix.lower()):
                 if not (path.is_file() and file_mark(path)):
                     return False
                 any_found = True

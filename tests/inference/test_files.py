@@ -14,11 +14,11 @@ from octavegan.core.image_spec import ImageSpec
 from octavegan.core.sampler import Sampler
 from tests.helpers import train_tiny
 
-PALETTE = np.array([[230, 20, 30], [20, 40, 220], [40, 200, 60], [250, 240, 90]], np.uint8)
+PALETTE = np.array([[230, 20, 30], [20, 40, 220], [40, 200, 60], [231, 22, 30]], np.uint8)
 
 
 class Sprites(Sampler):
-    """Four colours at random, which any smoothing would mix."""
+    """Four colours at random, which any smoothing would mix, and a quick palette would merge."""
 
     device = torch.device("cpu")
 

@@ -75,6 +75,8 @@ def test_what_must_not_be_lost_is_refused_before_any_work(command, home, monkeyp
         f"sample run --out {grid}": "belongs to a run",
         "sample run --beside photos --out photos/cold/0.png": "only files that are marked",
         "levels m.safetensors --out to-photos/cold/0.png": "only files that are marked",
+        "nearest run photos --out photos/cold/0.png": "only files that are marked",
+        "inspect photos --size 16 --out soft": "leads out of",
         "interpolate run --out mine.png": "only files that are marked",
         "levels run --latent found --out found/target.png": "is an input",
         "project run found/target.png --out found": "is an input",
@@ -144,9 +146,15 @@ def test_writes_that_lose_nothing_are_allowed(command, home):
 
 def test_samples_that_are_data_are_neither_replaced_nor_joined(command, home, monkeypatch):
     assert command("sample run --seeds 0-3 --out gen")[0] == 0
+    Path("gen/notes.pdf").write_text("no picture")
     train_tiny("gen", images=8, out="second")
+    train_tiny("photos", {"data.own_output": True}, images=8, out="third")
     before = files()
-    for line in ("sample second --out gen", "sample run --beside gen --out gen/grid.png"):
+    for line in (
+        "sample second --out gen",
+        "sample third --out photos/gen",
+        "sample run --beside gen --out gen/grid.png",
+    ):
         assert "inside the data" in command(line, "--overwrite")[2]
     with monkeypatch.context() as inside:
         inside.chdir("gen")
@@ -160,6 +168,28 @@ def test_a_hard_link_to_a_result_keeps_the_old_one_and_is_named(command, home):
     before = files()
     status, _, err = command("sample run --seeds 0 --class warm --out o --overwrite")
     assert (status, "hard links" in err, changed(before)) == (0, True, [Path("o/seed0000.png")])
+
+
+def test_a_run_whose_checkpoint_is_a_link_is_left_as_it_was(command, home):
+    Path("run/checkpoint.safetensors").rename("kept.safetensors")
+    Path("run/checkpoint.safetensors").symlink_to("../kept.safetensors")
+    before = files()
+    status, _, err = command("resume run --images 8")
+    assert (status, "is a link" in err, files()) == (2, True, before)
+
+
+def test_default_outputs_among_the_photos_are_not_data(command, home, monkeypatch):
+    monkeypatch.chdir("photos")
+    for line in (
+        "sample ../run --seeds 0",
+        "nearest ../run . --count 4",
+        "project ../run cold/0.png --steps 1",
+        "interpolate ../run --frames 1",
+        "export ../run",
+    ):
+        assert command(line)[0] == 0, line
+    assert len(octavegan.inspect(".").pixels) == 12
+    assert command("resume ../run --images 8")[0] == 0
 
 
 def test_python_passes_the_same_guard(home):
@@ -231,6 +261,8 @@ def random_line(choose):
             f"levels {model} {seeds} --out {picture}",
             f"refine {model} {choose([picture, some('.png')])} --class cold --out {picture}",
             f"project {model} {some('.png')} --steps 1 --class cold --out {folder}",
+            f"nearest {model} {choose(['photos', 'to-photos'])} --count 4 --out {picture}",
+            f"inspect photos --size 16 --out {choose([folder, picture])}",
             f"export {model} {choose(['', '--half'])} --out {weights}",
         ]
     )
@@ -257,3 +289,4 @@ def test_random_commands_leave_every_input_unchanged(command, home, seed):
             assert path.resolve() not in read, line
         assert command(line)[0] == 0, line
     assert statuses == {0, 2}
+    assert command("resume run --images 8")[0] == 0  # which it would not on changed data
