@@ -1,5 +1,6 @@
 """Images that are handed over in Python: arrays, lists, and torch or Hugging Face data sets."""
 
+import bisect
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,13 +11,14 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
 from octavegan.data import splits
 from octavegan.data.decode import Payload, Unusable, is_transient
 from octavegan.data.labels import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
+    TOO_FEW,
     Names,
     NoLabels,
     class_name,
@@ -116,12 +118,12 @@ def _from_items(data: Any, settings: SourceSettings) -> Source:
 
     Getting an item may decode it, so its label is noted when its image is read.
     """
-    stored, names = _undecoded(data), _class_names_of(data)
+    stored, names_by_origin = _undecoded(data), dict[int, dict[str | None, Names]]()
     classes: list[str | None] = [None] * len(data)
     remarks: list[str] = []
     usable = True
 
-    def split(item: Any) -> tuple[Any, Any, Names]:
+    def split(item: Any, names: dict[str | None, Names]) -> tuple[Any, Any, Names]:
         if isinstance(item, Mapping) and not _is_file(item):
             named = [key for key in names if key] if len(names) == 2 else []
             column = column_among(item, [*LABEL_COLUMNS, *named], settings.label_column)
@@ -136,12 +138,14 @@ def _from_items(data: Any, settings: SourceSettings) -> Source:
         return item[0] if isinstance(item, tuple | list) else item, None, {}
 
     def picture(index: int) -> tuple[Payload, Any, Names]:
+        if id(origin := _origin(data, index)) not in names_by_origin:
+            names_by_origin[id(origin)] = _class_names_of(origin)
         try:
-            image, label, known = split(stored[index])
+            image, label, known = split(stored[index], names := names_by_origin[id(origin)])
             if _is_file(image) and isinstance(image, Mapping) and not image["bytes"]:
                 if Path(image["path"]).is_file():
                     return Path(image["path"]), label, known
-                image = split(data[index])[0]  # only the library can open a path into an archive
+                image = split(data[index], names)[0]  # only the library opens a path into a zip
         except OSError as error:
             raise Unusable(first_line(error), is_transient(error)) from None
         if image is None:
@@ -172,7 +176,7 @@ def _from_items(data: Any, settings: SourceSettings) -> Source:
             raise Unusable("it has no label")
         return payload
 
-    source = numbered(len(data), read, classes)
+    source = replace(numbered(len(data), read, classes), no_labels=TOO_FEW)
     return replace(source, stand_in=lambda index: picture(index)[0], remarks=remarks)
 
 
@@ -192,10 +196,18 @@ def _undecoded(data: Any) -> Any:
     return data
 
 
+def _origin(data: Any, index: int) -> Any:
+    """The data set that an item comes from. Each of those that were joined has its own numbers."""
+    if isinstance(data, Subset):
+        return _origin(data.dataset, int(data.indices[index]))
+    if isinstance(data, ConcatDataset):
+        part = bisect.bisect(data.cumulative_sizes, index)
+        return _origin(data.datasets[part], index - [0, *data.cumulative_sizes][part])
+    return data
+
+
 def _class_names_of(data: Any) -> dict[str | None, Names]:
     """By column, and under None those of the whole data set."""
-    while isinstance(data, Subset):
-        data = data.dataset
     numbers, listed = getattr(data, "class_to_idx", None), getattr(data, "classes", None)
     if isinstance(numbers, Mapping) and (listed is None or set(numbers) == set(listed)):
         listed = {number: name for name, number in numbers.items()}
@@ -235,13 +247,13 @@ def _pixels(image: np.ndarray) -> np.ndarray:
         image = planes_last(image)
     if image.ndim != 3 or not 1 <= image.shape[-1] <= 4:
         raise InputError("Each image must be [H, W, C] or [C, H, W], with 1 to 4 channels.")
-    if image.dtype == np.uint8:
+    if image.dtype == np.uint8 or image.dtype.str[1:] in ("u2", "i2"):  # scaled with the whole set
         return image
     if image.dtype.kind not in "biuf":
         raise InputError(f"An image holds {image.dtype}, not numbers. Give uint8.")
     if not (image.min() >= 0 and image.max() <= 1):
         raise InputError(
             f"An image is {image.dtype}, from {image.min():g} to {image.max():g}. "
-            "Give uint8, or floats from 0 to 1 without normalisation."
+            "Give uint8, 16-bit integers, or floats from 0 to 1 without normalisation."
         )
     return (image * 255).round().astype(np.uint8)

@@ -71,7 +71,8 @@ def listing(path: Path, settings: SourceSettings) -> Iterator[Listing]:
         # A name that an archive repeats stands for its last copy.
         named = {m.name: m for m in tidy if not any(map(_is_litter, m.name.split("/")))}
         own = set() if settings.first_rules else _own_output_among(named)
-        yield Listing([member for name, member in named.items() if name not in own], [])
+        remarks = ["runs and other folders that octavegan wrote are passed over"] if own else []
+        yield Listing([member for name, member in named.items() if name not in own], remarks)
 
 
 def file_member(path: Path, name: str, stat: os.stat_result) -> Member:
@@ -128,7 +129,10 @@ def walk(
                 waiting.append(inner) if is_link else waiting.appendleft(inner)
             elif is_link or entry.is_file():  # a broken link is listed, to be named when skipped
                 is_whole = not is_link or os.path.isfile(entry)  # noqa: PTH113
-                files.append((prefix + entry.name, entry.stat(follow_symlinks=is_whole)))
+                if is_whole or "." in entry.name:
+                    files.append((prefix + entry.name, entry.stat(follow_symlinks=is_whole)))
+                else:  # it may be to a folder on a drive that is not mounted
+                    remarks.append(f"left out {prefix}{entry.name}: a broken link")
     return sorted(files, key=lambda file: file[0].split("/")), remarks
 
 

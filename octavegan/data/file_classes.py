@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from octavegan.data import label_files
+from octavegan.data import label_files, splits
 from octavegan.data.containers import Member, file_member
 from octavegan.data.label_files import Finder, Row
 from octavegan.data.labels import NoLabels, with_labels
@@ -44,10 +45,7 @@ def labelled(
     settings: SourceSettings,
 ) -> Source:
     """Each image is from one of the `files`, which are in `folders` once splits are set aside."""
-    above = {f[:depth] for f in set(map(folder_of, folders)) for depth in range(len(f) + 1)}
-    tables = [
-        m for m in members if label_files.is_label_file(m.name) and folder_of(m.name) in above
-    ]
+    tables = _tables(members, folders)
     remarks: list[str] = []
 
     def by_table() -> list[str | None]:
@@ -74,16 +72,34 @@ def labelled(
         listed = with_labels(source, by_table, settings.classes)
         if not (lack := listed.no_labels):
             return replace(listed, remarks=[*listed.remarks, *remarks])
-        if settings.labels and settings.classes:
-            raise InputError(lack)
     source = with_labels(source, by_folder, settings.classes, keep_all=True)
     return replace(source, no_labels=lack or source.no_labels)
+
+
+def listed_splits(
+    names: list[str], members: Sequence[Member], settings: SourceSettings
+) -> dict[str, str | None]:
+    """Each file's, if a label file has a column of splits."""
+    tables = [table for table in _tables(members, names) if table.suffix != ".json"]
+    with suppress(InputError):
+        rows, _ = _rows(tables, settings.model_copy(update={"label_column": "split"}))
+        found, _ = label_files.matched(rows, names, Path(settings.source or "").name)
+        listed = [split and splits.canonical(split) for split in found]
+        if "train" in listed:
+            return dict(zip(names, listed, strict=True))
+    return {}
 
 
 def given_table(labels: str) -> Member:
     if not (path := Path(labels)).is_file():
         raise InputError(f"There is no label file {labels}. Give a CSV file of names and labels.")
     return file_member(path, labels, path.stat())
+
+
+def _tables(members: Sequence[Member], names: Iterable[str]) -> list[Member]:
+    """The label files in those files' folders, or above them."""
+    above = {f[:depth] for f in set(map(folder_of, names)) for depth in range(len(f) + 1)}
+    return [m for m in members if label_files.is_label_file(m.name) and folder_of(m.name) in above]
 
 
 def _rows(tables: Sequence[Member], settings: SourceSettings) -> tuple[list[Row], str]:
@@ -94,6 +110,8 @@ def _rows(tables: Sequence[Member], settings: SourceSettings) -> tuple[list[Row]
             rows += label_files.read(table, settings.label_column, bool(settings.labels))
             places.append(table.name)
         except NoLabels as error:
+            if settings.labels:
+                raise InputError(str(error)) from None
             lack = error
     if not places:
         raise lack

@@ -65,13 +65,15 @@ def read(
     ignored = _others(members, [*pictures, *films, *tables])
 
     names = [*(member.name for member in pictures), *broken, *(each.name for each in videos)]
-    places = splits.of_folders([file_classes.folder_of(name) for name in names])
-    chosen, on_splits = splits.choose((split for split, _ in places.values()), settings.split)
-    folders = {}  # of the files that are used, as they would be with no splits
-    for name in names:
-        split, folder = places[file_classes.folder_of(name)]
-        if split is None or split in chosen:
-            folders[name] = folder
+    in_folders = [file_classes.folder_of(name) for name in names]
+    places = dict(
+        zip(names, map(splits.of_folders(in_folders).__getitem__, in_folders), strict=True)
+    )
+    listed = file_classes.listed_splits(names, members, settings)
+    split_of = {name: split or listed.get(name) for name, (split, _) in places.items()}
+    chosen, on_splits = splits.choose(split_of.values(), settings.split)
+    # Of the files that are used, as they would be with no splits.
+    folders = {name: places[name][1] for name in names if split_of[name] in (None, *chosen)}
 
     def refuse(name: str) -> Payload:
         raise broken[name]

@@ -90,7 +90,9 @@ def _opened(member: Member) -> Iterator[tuple[IO[bytes], np.dtype, tuple[int, ..
     with refusing_damage(member.name), member.open() as stored, ExitStack() as stack:
         file: Any = stored
         most = member.size
-        if member.suffix == ".gz":
+        is_packed = stored.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
+        stored.seek(0)
+        if is_packed:
             file = stack.enter_context(gzip.open(stored))
             most *= MOST_INFLATION
         magic = file.read(4)

@@ -112,7 +112,9 @@ class Finder:
         """The file, and how many folders stand before that ending, the root among them."""
         found: dict[str, tuple[int | None, int]] = {}
         for index, name in enumerate(self.names):
-            for form in (name, posixpath.splitext(name)[0]):
+            stem = posixpath.splitext(name)[0]
+            # A spreadsheet takes 0012 for a number.
+            for form in {name, stem, re.sub(r"(^|/)0+(?=\d+$)", r"\1", stem)}:
                 for depth, ending in enumerate(_endings(_path(f"{self.root}/{form}").casefold())):
                     other, least = found.setdefault(ending, (index, depth))
                     if depth < least and depth <= 1:  # a file's whole path outranks an ending

@@ -14,6 +14,10 @@ from octavegan.errors import InputError, unknown
 from octavegan.utils import console
 
 UNLABELLED = -1
+TOO_FEW = (
+    f"--classes needs labels of at least two classes, and {UNLABELLED} means no label. "
+    "Number the classes from 0, or drop --classes."
+)
 IMAGE_COLUMNS = ("images", "image", "img", "pixel_values", "jpg", "png", "webp", "x")
 LABEL_COLUMNS = (
     *("label", "labels", "class", "class_name", "category"),
@@ -74,6 +78,8 @@ def class_name(label: Any, names: Names | None = None) -> str | None:
 
 def class_names(labels: Any, count: int, names: Names | None = None) -> list[str | None]:
     """Of `count` images, from a list or an array."""
+    if len(getattr(labels, "columns", ())) > 1:  # one-hot, in pandas
+        names = numbered_names(labels.columns)
     if hasattr(labels, "__array__"):
         labels = np.asarray(labels.tolist() if isinstance(labels, Tensor) else labels)
         labels = labels.ravel().tolist() if labels.size == count else np.atleast_1d(labels)
@@ -100,8 +106,8 @@ def with_labels(
     source, missing = replace(source, classes=classes), classes.count(None)
     if keep_all or not missing:
         return source
-    if missing == len(classes):
-        return replace(source, no_labels="None of the images has a label. Drop --classes.")
+    if len(set(classes) - {None}) < 2:
+        return replace(source, no_labels=TOO_FEW)
     source = replace(source, split_by_labels=True)
     if not wanted:
         return source

@@ -132,7 +132,7 @@ def _among(
                 if tables
                 else idx.read(packed, settings, stack)
             )
-            if len(source.names) > loose:
+            if loose <= max(len(source.names), FEW_PICTURES):
                 remarks = [f"left out beside the data set: {loose:,} pictures or videos"] * bool(
                     loose
                 )

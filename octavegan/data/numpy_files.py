@@ -58,13 +58,16 @@ def read(path: Path, settings: SourceSettings) -> Source:
 
 
 def _images(path: Path, array: np.ndarray, settings: SourceSettings) -> Source:
-    is_pooled = array.shape[2:] == (1, 1) and not settings.first_rules
-    if array.dtype.kind == "f" and (array.ndim < 3 or is_pooled):
-        raise InputError(
-            f"{path} holds numbers of shape {array.shape}, and images are [N, H, W, C] or "
-            f"[N, H, W]. {NOT_SCORES}"
-        )
-    return from_array(array)
+    try:
+        if array.shape[2:] == (1, 1) and array.shape[1] > 4 and not settings.first_rules:
+            raise InputError(f"The array's shape is {array.shape}, as that of pooled features is.")
+        source = from_array(array)
+        if source.names:
+            source.read(0)
+    except InputError as error:
+        advice = f" {NOT_SCORES}" if array.dtype.kind == "f" else ""
+        raise InputError(f"Cannot read {path}. {error}{advice}") from None
+    return source
 
 
 def _by_first_rules(path: Path, arrays: Arrays, settings: SourceSettings) -> Source | None:
@@ -88,17 +91,19 @@ def _from_npz(path: Path, arrays: Arrays, settings: SourceSettings) -> Source:
         split, rest = splits.split_in(key)
         keys.setdefault(split, {})[rest or "images"] = key
     usual = [*IMAGE_COLUMNS, "imgs", "data", "arr_0"]
-    if len(arrays) == 1 and not column_among(arrays, SCORE_KEYS):
-        usual += [rest for own in keys.values() for rest in own]
-    if settings.image_column:  # refuses one that is not there
-        usual = [
-            str(column_among({r for own in keys.values() for r in own}, (), settings.image_column))
-        ]
-    columns = {split: column_among(own, usual) for split, own in keys.items()}
-    images = {split: keys[split][column] for split, column in columns.items() if column}
-    if not images:
-        remedy = NOT_SCORES if column_among(arrays, SCORE_KEYS) else "Name the right one 'images'."
-        raise InputError(f"{path} holds the arrays {list(arrays)}. {remedy}")
+    rests = [rest for own in keys.values() for rest in own]
+    if not (column := column_among(rests, usual, settings.image_column)):
+        stacks = {
+            rest
+            for own in keys.values()
+            for rest, key in own.items()
+            if not column_among([key], SCORE_KEYS) and arrays[key].ndim > 2
+        }
+        if len(stacks) != 1:
+            remedy = "Name the right one 'images'." if stacks else NOT_SCORES
+            raise InputError(f"{path} holds the arrays {list(arrays)}. {remedy}")
+        column = stacks.pop()
+    images = {split: own[column] for split, own in keys.items() if column in own}
     if None in images and not settings.split:  # the whole set, beside its parts
         images = {None: images[None]}
     chosen, remarks = splits.choose(images, settings.split)

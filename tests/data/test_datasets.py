@@ -47,6 +47,9 @@ def test_cifar10(version, format):
     found = octavegan.inspect(as_given(write_cifar(version), format))
     assert np.array_equal(found.pixels, CIFAR)
     assert found.manifest.classes[:3] == ["cat", "airplane", "truck"]
+    test = octavegan.inspect(found.settings.source, settings={"data.split": "test"})
+    assert np.array_equal(test.pixels, CIFAR[:2])
+    assert test.manifest.classes == ["cat", "airplane"]
 
 
 def test_a_cifar_pickle_cannot_run_code():
@@ -69,11 +72,15 @@ def test_stl10_is_unlabelled_unless_classes_are_asked_for(format):
         columns_first = (planes(image.swapaxes(0, 1)) for image in images)
         (folder / f"{name}_X.bin").write_bytes(b"".join(columns_first))
     (folder / "train_y.bin").write_bytes(bytes([1, 10, 8]))
+    (folder / "test_y.bin").write_bytes(bytes([2, 3, 2]))
     data = as_given(folder, format)
     assert np.array_equal(octavegan.inspect(data, size=96).pixels, splits["unlabeled"])
     labelled = octavegan.inspect(data, size=96, classes=True)
     assert np.array_equal(labelled.pixels, splits["train"])
     assert labelled.manifest.classes == ["airplane", "truck", "monkey"]
+    both = octavegan.inspect(data, size=96, classes=True, settings={"data.split": "train+test"})
+    assert np.array_equal(both.pixels, [*splits["train"], *splits["test"]])
+    assert both.manifest.classes[3:] == ["bird", "car", "bird"]
 
 
 def write_lsun(images):
