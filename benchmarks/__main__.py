@@ -12,7 +12,16 @@ from pathlib import Path
 import torch
 import typer
 
-from benchmarks import lapgan_step, metrics, octave_step, pggan_step, sampling, ssgan_step, steps
+from benchmarks import (
+    lapgan_step,
+    metrics,
+    octave_step,
+    pggan_step,
+    sampling,
+    sources,
+    ssgan_step,
+    steps,
+)
 from octavegan.utils.devices import describe, pick_device
 
 COSTS = {"share_of_peak": ", {:.0%} of peak FLOP/s", "peak_gib": ", {:.1f} GiB"}
@@ -28,6 +37,7 @@ def benchmarks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[di
         yield f"sample-{side}", partial(sampling.measure, side, device)
     yield "swd", partial(metrics.measure_swd, device)
     yield "inception", partial(metrics.measure_inception, device)
+    yield "sources", sources.measure
 
 
 def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str = "") -> None:

@@ -75,8 +75,10 @@ def compose(
     from_file, inherited = flatten(read_toml(file)) if file else {}, inherited or {}
     if file:
         check_version(file, from_file.get("format_version", FORMAT_VERSION))
-    # Another run's settings serve for a new one, but its starting point does not come along.
-    from_file = {name: value for name, value in from_file.items() if not name.startswith("start.")}
+    # Another run's settings serve for a new one, but its starting point does not come along,
+    # nor the rules by which its images were read.
+    left_behind = ("start.", "data.version")
+    from_file = {name: v for name, v in from_file.items() if not name.startswith(left_behind)}
     layers = _uncropped(one_length(from_file)) | _uncropped(one_length(changes or {}))
     if preset and layers.get("preset", preset) != preset:
         raise InputError(

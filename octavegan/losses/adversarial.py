@@ -12,6 +12,7 @@ from torch import Tensor
 
 from octavegan import extensions
 from octavegan.config import Settings
+from octavegan.errors import InputError
 
 
 @dataclass
@@ -84,4 +85,12 @@ class LossSettings(Settings):
             "logistic": NonSaturatingLoss(),
             "relativistic": RelativisticLoss(),
         }
-        return built_in.get(self.kind) or extensions.find("loss", self.kind, built_in)()
+        try:
+            plugin = extensions.find("loss", self.kind, built_in)
+        except InputError:
+            if self.kind in built_in:
+                return built_in[self.kind]
+            raise
+        if self.kind in built_in:
+            raise InputError(f"The {self.kind} loss is built in. Register yours by another name.")
+        return plugin()

@@ -102,10 +102,12 @@ class Loss(ABC):
         spec = RandomSpec("uniform", (count, UNIFORMS_PER_IMAGE))
         return dict.fromkeys(names, spec) if self.settings.augment else {}
 
-    def r1_phases(self) -> list[Phase]:
+    def r1_phases(self, critic_steps: int = 1) -> list[Phase]:
         """Lazy R1 (Karras et al., 2020), but on a batch of its own and with Adam left as it is."""
         if not (gamma := self.settings.gamma):
             return []
+
+        weight = R1_INTERVAL * critic_steps * gamma / 2  # it stands in for so many updates of D
 
         def run(inputs: Inputs) -> Iterator[Update]:
             def logits(images: Tensor) -> Tensor:
@@ -114,7 +116,7 @@ class Loss(ABC):
             penalty = r1_penalty(logits, self.get_reals(self.hflip(inputs)))
             # In the log, "penalty" is WGAN-GP's where there is one.
             name = "r1" if self.settings.loss.kind == "wgan-gp" else "penalty"
-            yield Update({"d": R1_INTERVAL * gamma / 2 * penalty}, {name: penalty})
+            yield Update({"d": weight * penalty}, {name: penalty})
 
         random = self.augment_specs(self.batch, "reals")
         random["mirror"] = RandomSpec("uniform", (self.batch,))

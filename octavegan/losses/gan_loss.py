@@ -37,16 +37,16 @@ class GANLoss(Loss):
         """Lets a method adapt to how D is doing. Gives values for the log."""
         return {}
 
-    def d_loss(self, real_inputs: Inputs, fake_inputs: Inputs, trains_g: bool) -> Update:
-        """With `trains_g`, G's loss is taken from the same pass."""
+    def d_loss(self, real_inputs: Inputs, fake_inputs: Inputs, simultaneous: bool) -> Update:
+        """If `simultaneous`, G's loss is taken from the same pass."""
         inputs, settings = real_inputs, self.settings.loss
         reals = Batch(self.get_reals(inputs), inputs.labels)
-        with torch.set_grad_enabled(trains_g):
+        with torch.set_grad_enabled(simultaneous):
             fakes = Batch(self.run_G(fake_inputs), fake_inputs.labels)
         real_batches = [self._augmented(reals, inputs, "reals")]
         real_batches += self.pretext_batches(reals, inputs)
         fake_batches = [self._augmented(fakes, inputs, "fakes")]
-        if trains_g:
+        if simultaneous:
             fake_batches += self.pretext_batches(fakes, inputs)
         outputs = self.discriminate(real_batches + fake_batches, inputs)
         real, *real_tasks = outputs[: len(real_batches)]
@@ -67,7 +67,7 @@ class GANLoss(Loss):
                 settings.penalty_target,
             )
             loss = loss + settings.penalty_weight * stats["penalty"]
-        if not trains_g:
+        if not simultaneous:
             return Update({"d": loss}, stats)
         g_update = self._g_terms(real.logits, fake, fake_tasks, fake_inputs)
         return Update({"d": loss} | g_update.losses, stats | g_update.stats)
@@ -102,7 +102,7 @@ class GANLoss(Loss):
 
     def phases(self) -> list[Phase]:
         d_only = [self._phase(trains_g=False)] * (self.critic_steps - 1)
-        return [*d_only, self._phase(trains_g=True), *self.r1_phases()]
+        return [*d_only, self._phase(trains_g=True), *self.r1_phases(self.critic_steps)]
 
     def _run(self, inputs: Inputs, trains_g: bool, rows: int) -> Iterator[Update]:
         inputs = self.hflip(inputs)

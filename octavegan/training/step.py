@@ -87,16 +87,17 @@ class Step:
 
     def run_phase(self, phase: Phase, gradient_function: GradientFunction) -> None:
         totals, updates = self._totals[phase], self._accumulate(phase, gradient_function)
+        # Iterating runs the forward and backward passes, up to the next Update.
         # After running out of memory, the updates that were already made are passed over.
-        for index, (update, bucket) in islice(enumerate(updates), self._updates_done, None):
+        for index, (grads, bucket) in islice(enumerate(updates), self._updates_done, None):
             self._updates_done = None
             if bucket is not None and self.ranks.world_size > 1:
                 self.all_reduce(bucket)
             with torch.no_grad():
-                for name, gradients in update.by_group.items():
-                    self.optimizers[name].step(gradients, self._scaler_update(name, update))
+                for name, gradients in grads.by_group.items():
+                    self.optimizers[name].step(gradients, self._scaler_update(name, grads))
                     self._update_ema(self.stage.groups[name])
-                for name, value in update.stats.items():
+                for name, value in grads.stats.items():
                     if name not in totals:
                         totals[name] = torch.zeros_like(value)
                     totals[name] += value
@@ -117,14 +118,14 @@ class Step:
         for name, value in values.items():
             self.hparams[name].fill_(value)
 
-    def _scaler_update(self, group: str, update: Gradients) -> Mapping[str, Tensor]:
+    def _scaler_update(self, group: str, grads: Gradients) -> Mapping[str, Tensor]:
         """Gives the optimiser's hparams. It follows the all-reduce, so the ranks skip alike."""
         if not (scaler := self.scalers.get(group)):
             return self.hparams
-        found_inf = scaler.update(update.by_group[group].values())
-        update.stats[f"overflow/{group}"] = found_inf
+        found_inf = scaler.update(grads.by_group[group].values())
+        grads.stats[f"overflow/{group}"] = found_inf
         # Gradients that no scale mends drive this to −∞, and so end in a roll-back.
-        update.stats[f"log2_loss_scale/{group}"] = scaler.scale.log2()
+        grads.stats[f"log2_loss_scale/{group}"] = scaler.scale.log2()
         return self.hparams | {"found_inf": found_inf}
 
     def _update_ema(self, group: ParamGroup) -> None:

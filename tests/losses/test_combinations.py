@@ -77,3 +77,19 @@ def test_pggan_learns_with_them():
     run = train_tiny(pattern := two_patterns()[:1], settings, preset="pggan", images=8000, batch=16)
     assert np.isfinite(read_log(run)[-1]["penalty"])
     assert distances(octavegan.load(run).sample(range(20)), pattern).mean() < 25  # grey is 107 away
+
+
+def test_lazy_r1_weighs_as_much_per_update_of_d_with_more_critic_steps():
+    penalties = []
+    for critic_steps in (1, 3):
+        step = step_of(tiny_plan(size=8, changes=MODERN | {"method.critic_steps": critic_steps})[1])
+        r1 = step.stage.phases[-1]
+        (update,) = r1.run(step.inputs[r1])
+        penalties.append(update.losses["d"].item() / update.stats["penalty"].item())
+    assert penalties == pytest.approx([16 * 0.3 / 2, 3 * 16 * 0.3 / 2])
+
+
+def test_a_plugin_cannot_hide_behind_a_built_in_loss(monkeypatch):
+    monkeypatch.setattr(extensions, "_registered", {("loss", "hinge"): object})
+    with pytest.raises(octavegan.InputError, match="hinge loss is built in"):
+        train_tiny(two_patterns(), preset="ssgan")

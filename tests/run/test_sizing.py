@@ -1,10 +1,11 @@
 import pytest
 import torch
 
+import octavegan
 from octavegan import presets
 from octavegan.presets import compose
 from octavegan.run import sizing
-from tests.helpers import TINY, setup_of
+from tests.helpers import TINY, noise_images, setup_of
 
 TWO_CORES = {"small": 70, "medium": 17}
 
@@ -65,3 +66,9 @@ def test_a_real_trial_is_followed_by_the_size_that_it_chose(monkeypatch, capsys)
     config = sizing.sized(lambda more: compose("pggan-quick", changes=changes | more))
     assert (config.method.base_width, config.method.max_width) == (4096, 8)
     assert "Model size: large" in capsys.readouterr().err
+
+
+def test_train_stores_the_choice():
+    settings = {**TINY, "data.max_size": 4}
+    run = octavegan.train(noise_images(8), preset="pggan-quick", minutes=1e-3, settings=settings)
+    assert "model_size" in run.config.read_text()

@@ -12,7 +12,7 @@ from octavegan.pyramids import halvings
 LOW_LR = {"lr": 0.005, "critic_rate": 0.8}
 # PyTorch's own layers lack the equalised rate, so the same step would move them far more.
 PLUGIN_GENERATOR = {"lr": 0.0005, "critic_rate": 8.0, "base": False}
-# On slower hardware, narrow nets, less of DINOv2 and quick steps get further in the same minutes.
+# On slower hardware, narrow nets, less of DINOv2 and a high learning rate get further in the time.
 NETS: dict[ModelSize, dict[str, object]] = {
     "small": {"base_width": 1024, "max_width": 64, "head_width": 128, "taps": (0, 3, 6, 9)},
     "medium": {"base_width": 2048, "max_width": 128, "head_width": 128, "taps": (0, 3, 6, 9, 12)},
@@ -30,7 +30,7 @@ SOAP_D_LR = 0.003
 THUMBNAIL_PIXELS = 32 * 32
 # From so many images on, a default run sees each too seldom for D to memorise them.
 MANY_IMAGES = {"small": 500, "medium": 10_000, "large": 10_000}
-MEMORY_SHARE = 0.4  # of a GPU's; the rest is for its context, the data, and the compiler's process
+MEMORY_SHARE = 0.7  # of a GPU's. The estimate runs high, and a batch that does not fit is split
 CPU_STEP_BYTES = 3 * 2**30
 # Images that the base is fitted to. One costs about a fifth as much as a training image.
 FITTED_PER_MINUTE, IMAGES_PER_FITTED, MIN_FITTED, MAX_FITTED = 1000, 4, 256, 8192

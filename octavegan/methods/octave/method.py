@@ -73,7 +73,7 @@ class Octave(Method):
     generator: str | None = None  # a registered one, instead
     latent: Width = 64
     # A generator layer at r px has min(2·base_width/r, max_width) channels, and D's half.
-    base_width: PositiveInt | None = None  # StyleGAN's channel_base
+    base_width: PositiveInt | None = None  # PGGAN's fmap_base
     max_width: Width | None = None
     base: bool | None = False  # whether it adds its octaves to a sample of a fitted mixture
     base_images: PositiveInt | None = None  # that the mixture is fitted to, at most
@@ -99,7 +99,7 @@ class Octave(Method):
 
     def auto_settings(self, setup: Setup) -> dict[str, object]:
         size, chosen = setup.image_spec.size, auto_config.defaults(setup)
-        # Quick steps would wipe out what a model knows, and unsettle a lone pixel discriminator.
+        # A high learning rate would wipe out what a model knows, and unsettle a lone pixel critic.
         if setup.pretrained_levels or not self.frozen:
             chosen |= auto_config.LOW_LR
         if self.generator:

@@ -110,7 +110,7 @@ class BaseInput(nn.Module):
 
 
 class Generator(nn.Module):
-    """Its `noise` [N, sum(noises)] is z, any base's noise, and a map for each ModulatedConv2d."""
+    """Its `noise` [N, sum(noise_sizes)] is z, any base's noise, and a map per ModulatedConv2d."""
 
     def __init__(
         self, z_dim: int, widths: Sequence[int], spec: ImageSpec, mixture: Mixture | None

@@ -85,7 +85,7 @@ class FeatureNetwork(nn.Module):
 
 
 def _sn_conv(in_ch: int, out_ch: int, side: int) -> Conv2d:
-    conv = Conv2d(in_ch, out_ch, side, bias=False)  # batch norm or the paired loss would cancel one
+    conv = Conv2d(in_ch, out_ch, side, bias=False)  # batch norm or the relativistic loss cancels it
     nn.init.normal_(conv.weight, std=HEAD_STD)
     spectral_norm(conv)
     return conv

@@ -85,9 +85,9 @@ class GeneratorStart(nn.Module):
         self.conv = EqualConv2d(width, width, bias=not ablation.batch_norm)
         self.after_dense, self.after_conv = Activation(width, ablation), Activation(width, ablation)
 
-    def forward(self, z_dim: Tensor) -> Tensor:
-        x = self.dense(z_dim).unflatten(1, self.shape)
-        x = x if self.bias is None else x + self.bias.to(z_dim.dtype)
+    def forward(self, z: Tensor) -> Tensor:
+        x = self.dense(z).unflatten(1, self.shape)
+        x = x if self.bias is None else x + self.bias.to(z.dtype)
         return self.after_conv(self.conv(self.after_dense(x.permute(0, 3, 1, 2))))
 
 

@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from octavegan.core.plan import Phase, Stage
+from octavegan.data.cache_size import hold
 from octavegan.training.compile.program import CompiledPhase
 from octavegan.training.step import Step
 
@@ -36,6 +37,7 @@ class CompileJob:
 
     def __init__(self, compiler: Compiler, step: Step) -> None:
         stage, self.compiler = step.stage, compiler
+        hold(compiler.cache, self)
         self.arguments = stage.name, str(step.micro_batch)
         self.folder = compiler.cache / "-".join(self.arguments)
         self.paths = {
