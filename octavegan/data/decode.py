@@ -18,6 +18,7 @@ from octavegan.config import Size
 from octavegan.data import colour, deep, depth, depth_v1, dicom, fitting, tiff
 from octavegan.data.deep import BROKEN_EXIF, DeepImage
 from octavegan.data.reading import Levels, Reading
+from octavegan.errors import first_line
 from octavegan.storage.image_files import to_image
 from octavegan.storage.marks import image_mark
 
@@ -109,6 +110,8 @@ def decode(
 
     With 1 channel the three colours are made equal, and with 4 the transparency is kept.
     """
+    if isinstance(payload, np.ndarray) and not examine and _is_ready(payload, size, reading):
+        return Decoded(np.ascontiguousarray(payload), [], Header(size, False), depth.ANY_BYTE)
     with _opened(payload, reading) as (image, file), ExitStack() as turn_taken:
         own, is_own_output = Size(*image.size), _is_own_output(image, file)
         profile, notes = _profile(image, reading), []
@@ -143,6 +146,12 @@ def decode(
     is_cut_out = reading.version > 1 and clear >= CUT_OUT_SHARE * math.prod(small.size)
     found = Header(fitting.turned(own, turn), is_own_output)
     return Decoded(pixels, [*notes, *depth_notes], found, levels, is_cut_out, enlargement)
+
+
+def _is_ready(pixels: np.ndarray, size: Size, reading: Reading) -> bool:
+    """Colour of the right size, and too bright for any scale to apply."""
+    fits = pixels.dtype == np.uint8 and pixels.shape == (size.height, size.width, 3)
+    return fits and reading.channels in (None, 3) and bool(pixels.max() >= 128)
 
 
 def _to_8_bit(
@@ -199,7 +208,7 @@ def _opened(
     except MemoryError:  # no fault of the file, and a skip would be cached
         raise
     except Exception as error:  # codecs report damage with exceptions of every type
-        reason = getattr(error, "strerror", None) or str(error).strip()
+        reason = getattr(error, "strerror", None) or first_line(error)
         raise Unusable(reason, is_transient(error)) from None
 
 

@@ -19,7 +19,7 @@ BROKEN_EXIF = (SyntaxError, ValueError, struct.error)
 
 class Samples(NamedTuple):
     values: np.ndarray  # [H, W, 1 to 3], of any real type
-    alpha: np.ndarray | None = None  # [H, W], opaque at its type's maximum, or at 1.0
+    alpha: np.ndarray | None = None  # [H, W]
     range: Range | None = None  # if the file states it
     no_data: float | None = None  # a value that marks gaps, as NaN does
     inverted: bool = False  # the least value is white

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from octavegan.data.deep import Samples, layout
-from octavegan.data.reading import Levels, Range, Reading
+from octavegan.data.reading import SENSOR_BITS, Levels, Range, Reading
 from octavegan.storage.image_files import to_image
 
 STRAY_SHARE = 0.001  # of the pixels at either end, such as a sensor's dead and hot ones
@@ -72,8 +72,7 @@ def from_samples(samples: Samples, reading: Reading) -> Shallow:
         pixels = np.dstack([pixels, np.zeros_like(pixels[..., 0])])
     image = to_image(pixels)
     if (alpha := samples.alpha) is not None:
-        opaque = 1 if alpha.dtype.kind in "fb" else np.iinfo(alpha.dtype).max
-        image.putalpha(Image.fromarray(scaled(alpha, (0, opaque))))
+        image.putalpha(Image.fromarray(scaled(alpha, (0, _opaque(alpha)))))
         if samples.premultiplied:
             mode = image.mode
             image = Image.frombytes(f"{mode[:-1]}a", image.size, image.tobytes()).convert(mode)
@@ -86,6 +85,14 @@ def scaled(values: np.ndarray, ends: Range) -> np.ndarray:
         result = np.subtract(values, ends[0], dtype=np.result_type(values, np.float32))
         result *= 255 / (ends[1] - ends[0])
         return result.clip(0, 255, out=result).round(out=result).astype(np.uint8)
+
+
+def _opaque(alpha: np.ndarray) -> int:
+    """Where a sensor's values are stored unscaled, so is their alpha."""
+    if alpha.dtype.kind in "fb":
+        return 1
+    peak = int(alpha.max())
+    return peak if peak in (2**bits - 1 for bits in SENSOR_BITS[2]) else np.iinfo(alpha.dtype).max
 
 
 def _gaps(samples: Samples) -> np.ndarray | None:

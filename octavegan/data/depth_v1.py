@@ -14,6 +14,7 @@ from octavegan.data.reading import Levels
 from octavegan.storage.image_files import to_image
 
 DEEP_LAYOUTS = (";16B", ";16L", ";16N")
+RED = np.array([1, 0, 0], np.uint8)
 
 
 def to_8_bit(image: Image.Image, file: IO[bytes] | None, bits: int) -> Shallow:
@@ -22,25 +23,31 @@ def to_8_bit(image: Image.Image, file: IO[bytes] | None, bits: int) -> Shallow:
     is_deep = layout(image).endswith(DEEP_LAYOUTS) and image.mode in ("RGB", "RGBA")
     if not (file and is_deep):
         return Shallow(loaded(image), {})
-    whole = loaded(image)
-    peak = 256 * int(np.asarray(whole)[..., :3].max()) + 255
+    pixels = np.array(loaded(image))
+    peak = 256 * int(pixels[..., :3].max()) + 255
     if bits < 16:
-        colour = _colour(file, image.format, 2**bits - 1)
-        whole = Image.merge(whole.mode, colour.split() + whole.split()[3:])
-    return Shallow(whole, {"integer": Levels(0, peak, 0, peak)})
+        file.seek(0)
+        if image.format == "PNG":
+            low = imagecodecs.png_decode(file.read()).astype(np.uint8)
+        else:
+            low = _low_bytes_of_tiff(file, pixels)
+        values = pixels[..., :3].astype(np.uint16) << 8 | low[..., :3]
+        pixels[..., :3] = _scaled(values, 2**bits - 1)
+    return Shallow(to_image(pixels), {"integer": Levels(0, peak, 0, peak)})
 
 
-def _colour(file: IO[bytes], format: str | None, white: int) -> Image.Image:
-    file.seek(0)
-    if format == "PNG":
-        return to_image(_scaled(imagecodecs.png_decode(file.read())[..., :3], white))
+def _low_bytes_of_tiff(file: IO[bytes], high: np.ndarray) -> np.ndarray:
+    """Those of bands that are stored one after another were never right."""
     page = tifffile.TiffFile(file).pages.first
-    values = page.asarray()
-    if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE:  # the high byte stood for both
-        values = (np.moveaxis(values, 0, -1) >> 8) * 257
-    colour = to_image(_scaled(values[..., :3], white))
+    is_planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+    if is_planar and page.compression != tifffile.COMPRESSION.NONE:
+        return high
+    values = page.asarray().astype(np.uint8)
+    low = to_image(values[-1, ..., None] * RED if is_planar else values)
+    if tifffile.EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
+        low = Image.frombytes("RGBa", low.size, low.tobytes()).convert("RGBA")
     turn = TURNS.get(page.tags.valueof("Orientation", 1))
-    return colour if turn is None else colour.transpose(turn)
+    return np.asarray(low if turn is None else low.transpose(turn))
 
 
 def _grey(image: Image.Image, bits: int) -> Shallow:

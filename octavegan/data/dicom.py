@@ -7,6 +7,7 @@ import numpy as np
 
 from octavegan.config import Size
 from octavegan.data.deep import DeepImage, Samples
+from octavegan.data.reading import Range
 
 MAGIC_AT, MAGIC = 128, b"DICM"
 # Enhanced CT and MR files keep the rescale and the window here, for all frames or for each.
@@ -35,18 +36,21 @@ def opened(file: IO[bytes], window: tuple[float, float] | None) -> DeepImage:
 
 def _samples(dataset: Any, window: tuple[float, float] | None) -> Samples:
     from pydicom.pixels import processing
-    from pydicom.pixels.decoders.base import get_decoder
     from pydicom.pixels.utils import pixel_array
 
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if not get_decoder(syntax).is_available:
-        raise ImportError(f"{syntax.name} needs a decoder: pip install python-gdcm")
-    stored = pixel_array(dataset, index=0)
+    try:
+        stored = pixel_array(dataset, index=0)
+    except RuntimeError:  # of its plugins, which may be missing
+        syntax = dataset.file_meta.TransferSyntaxUID.name
+        raise ImportError(
+            f"its {syntax} is damaged, or needs a decoder: "
+            'pip install python-gdcm, or else "pylibjpeg[all]"'
+        ) from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = processing.apply_color_lut(stored, dataset)[..., :3]
         return Samples(colours, range=(0, np.iinfo(colours.dtype).max))
-    if stored.ndim == 3:
-        return Samples(stored, range=(0, 2**dataset.BitsStored - 1))
+    if stored.ndim == 3 or dataset.BitsAllocated == 1:
+        return Samples(np.atleast_3d(stored), range=(0, 2**dataset.BitsStored - 1))
 
     for group in (dataset[name][0] for name in GROUPS if dataset.get(name)):
         for name in filter(group.get, TRANSFORMS):
@@ -55,9 +59,7 @@ def _samples(dataset: Any, window: tuple[float, float] | None) -> Samples:
         dataset.WindowCenter, dataset.WindowWidth = window
     values, stated, padding = processing.apply_modality_lut(stored, dataset), None, None
     if dataset.get("WindowCenter") is not None and dataset.get("WindowWidth"):
-        values = processing.apply_windowing(values, dataset)
-        black, white = processing.apply_windowing(BEYOND_ANY_WINDOW, dataset).tolist()
-        stated = black, white
+        values, stated = _windowed(values, dataset)
     elif dataset.get("VOILUTSequence"):
         entries, first, bits = (lookup := dataset.VOILUTSequence[0]).LUTDescriptor
         # pydicom keeps its indices in the type of the table's entries, where they may wrap.
@@ -68,3 +70,13 @@ def _samples(dataset: Any, window: tuple[float, float] | None) -> Samples:
         padding = processing.apply_modality_lut(np.array([outside]), dataset).item()
     inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
     return Samples(values[..., None], range=stated, no_data=padding, inverted=inverted)
+
+
+def _windowed(values: np.ndarray, dataset: Any) -> tuple[np.ndarray, Range]:
+    from pydicom.pixels.processing import apply_windowing
+
+    centre, width = (float(np.ravel(x)[0]) for x in (dataset.WindowCenter, dataset.WindowWidth))
+    if width > 1 and dataset.get("VOILUTFunction", "LINEAR") == "LINEAR":
+        return values, (centre - width / 2, centre + width / 2 - 1)  # scaling applies it
+    black, white = apply_windowing(BEYOND_ANY_WINDOW, dataset).tolist()
+    return apply_windowing(values, dataset), (black, white)

@@ -13,7 +13,7 @@ from octavegan.data.reading import Range
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
-ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+NEARLY_OPAQUE = 0.9
 MOST_BANDS_AS_COLUMNS = 16
 
 
@@ -73,10 +73,9 @@ def _samples(
     else:
         for band, kind in enumerate(page.extrasamples, count - len(page.extrasamples)):
             plane = values[..., band]
-            if kind in ALPHAS and alpha is None and _can_be_alpha(plane):
+            if alpha is None and _is_alpha(plane, kind):
                 alpha = plane
-                used.remove(band)
-            elif is_photoshop or plane.min() == plane.max():
+            if plane is alpha or is_photoshop or plane.min() == plane.max():
                 used.remove(band)
     if len(used) > 3:
         raise ValueError(
@@ -94,10 +93,11 @@ def _samples(
     )
 
 
-def _can_be_alpha(plane: np.ndarray) -> bool:
+def _is_alpha(plane: np.ndarray, kind: int) -> bool:
     """Writers call any fourth band alpha, near infrared too. True alpha is opaque somewhere."""
     opaque = 1 if plane.dtype.kind == "f" else np.iinfo(plane.dtype).max
-    return bool(plane.max() in (plane.min(), opaque))
+    is_opaque = bool(NEARLY_OPAQUE * opaque <= plane.max() <= opaque)
+    return kind == EXTRASAMPLE.ASSOCALPHA or (kind == EXTRASAMPLE.UNASSALPHA and is_opaque)
 
 
 def _stated_range(page: Any) -> Range | None:

@@ -46,6 +46,11 @@ def test_rescale_and_window(name, syntax):
     assert_shows(through_window(-600, 1500), **{"data.window": ["-600", "1500"]})
 
 
+def test_a_sigmoid_window():
+    save("a.dcm", VOILUTFunction="SIGMOID", **RESCALE, **SOFT_TISSUE)
+    assert_shows(255 / (1 + np.exp(-4 * (UNITS - 40) / 400)))
+
+
 def test_monochrome_1_is_inverted():
     save("a.dcm", kind="MONOCHROME1", **RESCALE, **SOFT_TISSUE)
     assert_shows(255 - through_window(40, 400))
