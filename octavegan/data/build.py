@@ -60,7 +60,7 @@ class _Tally:
         for kind, levels in image.levels.items():
             if self.levels.setdefault(kind, levels) != levels:
                 self.levels[kind] = levels.joined(self.levels[kind])
-            self.deep += kind != "byte"
+            self.deep += kind in ("integer", "float")
         if is_own_output:
             self.own_output.add(index)
         if min(own) < TINY_SHARE * min(pixels.shape[:2]):
@@ -135,8 +135,8 @@ def _require_room(folder: Path, count: int, row_bytes: int, size: Size) -> None:
 def _scale_notes(tally: _Tally, reading: Reading) -> dict[str, int]:
     bits, count = reading.bits, len(tally.digests)
     if tally.deep and reading.range:
-        black, white = reading.range
-        note = f"deep: {black:g} to {white:g} is read as black to white"
+        pairs = zip(reading.range[::2], reading.range[1::2], strict=True)
+        note = f"deep: {', '.join(f'{a:g} to {b:g}' for a, b in pairs)} is read as black to white"
         return {f"{note}, which data.range can change": tally.deep}
     if tally.deep and bits and bits < 16:
         return {f"16-bit: read as {bits}-bit, which data.bits can change": tally.deep}

@@ -165,12 +165,13 @@ def _built(
     with atomic_write(built := entry.folder / "new.rgb") as scratch:
         manifest = _build(entry.source, size, settings, scratch)
         own = set(manifest.own_output)
-        if 0 < len(own) < len(manifest.names) and not settings.own_output:
+        others = len(manifest.names) - len(own) + len(manifest.transient)
+        if own and others and not settings.own_output:
             # From the start again, since they have had a say in the size, scale and classes.
             own -= set(entry.open(left_out=own).names)
             sizes = _sizes(entry, settings, afresh=True)
             size = settings.size or settings.automatic_size(sizes, check)
-            manifest = replace(_build(entry.source, size, settings, scratch), passed_over=len(own))
+            manifest = _build(entry.source, size, settings, scratch, len(own))
     labelling = "labelled" if settings.classes else "unlabelled"
     labelling = labelling if entry.source.split_by_labels else "any"
     depth = "given" if settings.bits else "auto"
@@ -193,13 +194,15 @@ def _prepare_in_memory(data: Any, settings: DataSettings, check: SizeCheck | Non
     return _image_set(pixels, manifest, settings, "")
 
 
-def _build(source: Source, size: Size, settings: DataSettings, path: Path) -> Manifest:
-    manifest = build(source, size, settings, path)
+def _build(
+    source: Source, size: Size, settings: DataSettings, path: Path, passed_over: int = 0
+) -> Manifest:
+    manifest = replace(build(source, size, settings, path), passed_over=passed_over)
     if manifest.names:
         return manifest
     lines = [f"{skip['path']}: {skip['reason']}" for skip in manifest.skipped[:SKIPS_NAMED]]
     lines += [f"{console.counted(n, 'image')}, {note}" for note, n in manifest.notes.items()]
-    lines += manifest.remarks + manifest.unread()
+    lines += manifest.left_out()
     raise InputError(
         f"There is no usable image in {settings.source or 'the data'}. Give images such as JPEG, "
         "PNG, WebP, HEIC or TIFF files, with their usual suffixes."

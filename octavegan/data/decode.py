@@ -260,6 +260,5 @@ def _turn(image: Image.Image | DeepImage) -> Image.Transpose | None:
 def _profile(image: Image.Image | DeepImage, reading: Reading) -> bytes | None:
     if isinstance(image, DeepImage):
         return image.profile
-    if reading.version > 1 and "nclx_profile" in image.info and "icc_profile" not in image.info:
-        return colour.nclx_profile(image.info["nclx_profile"])
-    return image.info.get("icc_profile")
+    nclx = reading.version > 1 and image.mode.startswith("RGB") and image.info.get("nclx_profile")
+    return image.info.get("icc_profile") or (colour.nclx_profile(nclx) if nclx else None)

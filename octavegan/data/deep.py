@@ -22,6 +22,7 @@ class Samples(NamedTuple):
     alpha: np.ndarray | None = None  # [H, W]
     range: Range | None = None  # if the file states it
     no_data: float | None = None  # a value that marks gaps, as NaN does
+    is_colour: bool = True  # or else each band is a measurement of its own
     inverted: bool = False  # the least value is white
     premultiplied: bool = False
 

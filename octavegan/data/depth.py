@@ -1,20 +1,21 @@
 """An opened image's pixels at 8 bits, whatever their depth in the file."""
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from octavegan.data.deep import Samples, layout
-from octavegan.data.reading import SENSOR_BITS, Levels, Range, Reading
+from octavegan.data.deep import FULL_16_BITS, Samples, layout
+from octavegan.data.reading import BANDS, SENSOR_BITS, Levels, Range, Reading
 from octavegan.storage.image_files import to_image
 
 STRAY_SHARE = 0.001  # of the pixels at either end, such as a sensor's dead and hot ones
-SAMPLED_SIDE = 128  # enough to find them
-FLAT_SHARE = 1 / 16  # of the range
+SAMPLED = 128**2  # values: enough to find them
 CLIPPED = "with values beyond black or white: clipped; --set data.range=auto would keep them"
-FLAT = "almost flat on the set's scale: rescale them, if they are of another kind than the rest"
+FLAT = "almost flat in the set's range, in one band or all: data.range can change that"
+OWN_RANGES = {"bool": (0, 1), "uint8": (0, 255)}
 ANY_BYTE = {"byte": Levels(0, 255, 0, 255)}
 
 
@@ -48,21 +49,23 @@ def from_8_bit(image: Image.Image, bits: int | None) -> Shallow:
 
 
 def from_samples(samples: Samples, reading: Reading) -> Shallow:
-    values, notes = samples.values, []
-    if values.dtype in (np.uint8, np.bool_) and not samples.range:
-        samples = samples._replace(range=(0, 255 if values.dtype == np.uint8 else 1))
-    gaps = _gaps(samples)
-    if samples.range:
-        levels, ends = ANY_BYTE, samples.range
+    values, gaps, notes = samples.values, _gaps(samples), []
+    bands = range(values.shape[2])
+    if stated := samples.range or OWN_RANGES.get(values.dtype.name):
+        levels, pixels = ANY_BYTE, scaled(values, stated)
     else:
-        kind, found = "float" if values.dtype.kind == "f" else "integer", _levels(values, gaps)
-        levels = {kind: found}
-        ends = reading.range or (0, 1 if kind == "float" else 2 ** (reading.bits or 16) - 1)
-        if found.low < ends[0] or found.high > ends[1]:
+        kind = "float" if values.dtype.kind == "f" else "integer"
+        usual = 0, 1 if kind == "float" else 2 ** (reading.bits or 16) - 1
+        ends = [reading.range_of(band) or usual for band in bands]
+        found = [_levels(values[..., b], None if gaps is None else gaps[..., b]) for b in bands]
+        levels = {kind: reduce(Levels.joined, found)}
+        if len(bands) > 1 and not samples.is_colour:
+            levels |= dict(zip(BANDS, found, strict=False))
+        if any(found[b].low < ends[b][0] or found[b].high > ends[b][1] for b in bands):
             notes.append(CLIPPED)
-        elif 0 < found.high - found.low < FLAT_SHARE * (ends[1] - ends[0]):
+        elif any(map(Levels.is_flat_in, found, ends)):
             notes.append(FLAT)
-    pixels = scaled(values, ends)
+        pixels = np.dstack([scaled(values[..., band], ends[band]) for band in bands])
     if samples.inverted:
         pixels = 255 - pixels
     if gaps is not None:
@@ -101,20 +104,27 @@ def _gaps(samples: Samples) -> np.ndarray | None:
     gaps = ~np.isfinite(samples.values)
     if samples.no_data is not None:
         gaps |= samples.values == samples.no_data
-    if gaps.all():
-        raise ValueError("it holds no data: every value is NaN, or marked as missing")
+    if gaps.all((0, 1)).any():
+        raise ValueError("it holds no data: every value of a band is NaN, or marked as missing")
     return gaps if gaps.any() else None
 
 
-def _levels(values: np.ndarray, gaps: np.ndarray | None) -> Levels:
-    known = values.ravel() if gaps is None else values[~gaps]
-    # A step that shares no factor with the width meets every column and band.
-    step = max(known.size // SAMPLED_SIDE**2, 1)
-    while math.gcd(step, values[0].size) > 1:
-        step += 1
-    some = np.sort(known[::step])
+def _levels(band: np.ndarray, gaps: np.ndarray | None) -> Levels:
+    known = band if gaps is None else band[~gaps]
+    some = np.sort(_sampled(known))
+    # Editors widen an 8-bit picture by repeating each byte, so even a dark one has all 16 bits.
+    if band.dtype == np.uint16 and some[0] < some[-1] and not (some % 257).any():
+        return Levels(*FULL_16_BITS, *FULL_16_BITS)
     strays = int(STRAY_SHARE * len(some))
     return Levels(*map(float, (known.min(), known.max(), some[strays], some[-1 - strays])))
+
+
+def _sampled(values: np.ndarray) -> np.ndarray:
+    """A step that shares no factor with the length of a row meets every column."""
+    step = max(values.size // SAMPLED, 1)
+    while math.gcd(step, values[0].size) > 1:
+        step += 1
+    return values.flat[::step]
 
 
 def _rescale_colour_key(image: Image.Image) -> None:

@@ -167,12 +167,7 @@ class ImageSet:
         return [first, *(f"  {line}" for line in lines)]
 
     def remarks(self) -> list[str]:
-        lines = self.manifest.remarks + self.manifest.unread()
-        if self.manifest.passed_over:
-            lines.append(
-                f"{console.counted(self.manifest.passed_over, 'picture')} made by octavegan "
-                "passed over; --set data.own_output=true would take them"
-            )
+        lines = self.manifest.left_out()
         if self._cropped >= MUCH_CROPPED:
             shaped = inspection.size_of_their_shape(self.manifest, self.size)
             other = f", and so would --size {shaped}" if shaped else ""

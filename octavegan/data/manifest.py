@@ -3,45 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from octavegan.data.reading import Range, Reading
+from octavegan.data.reading import Reading
+from octavegan.utils.console import counted
 
 SKIPS_NAMED = 20
-NOT_PICTURES = frozenset(
-    [
-        ".aae",
-        ".bat",
-        ".caption",
-        ".cfg",
-        ".csv",
-        ".db",
-        ".doc",
-        ".docx",
-        ".htm",
-        ".html",
-        ".ini",
-        ".ipynb",
-        ".json",
-        ".jsonl",
-        ".lnk",
-        ".log",
-        ".md",
-        ".py",
-        ".rtf",
-        ".safetensors",
-        ".sh",
-        ".tfw",
-        ".toml",
-        ".tsv",
-        ".txt",
-        ".url",
-        ".xls",
-        ".xlsx",
-        ".xml",
-        ".xmp",
-        ".yaml",
-        ".yml",
-    ]
-)
+NOT_PICTURES = {
+    *(".txt", ".md", ".rtf", ".doc", ".docx", ".htm", ".html", ".log", ".caption"),
+    *(".csv", ".tsv", ".xls", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml"),
+    *(".xmp", ".aae", ".tfw", ".db", ".ini", ".cfg", ".lnk", ".url", ".py", ".ipynb", ".sh"),
+    *(".safetensors", ".onnx", ".rgb", ".lock"),  # octavegan's own
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +34,7 @@ class Manifest:
     # The settings that it was read with, and what decides them where they are automatic.
     channels: int = 3
     bits: int | None
-    range: Range | None = None
+    range: tuple[float, ...] | None = None
     levels: dict[str, list[float]] = field(default_factory=dict)
     cut_out: bool = False
     # Of the files.
@@ -90,10 +61,18 @@ class Manifest:
         rest = "which `octavegan inspect --json` names"
         return lines + [f"skipped {n:,} more, {rest}: {reason}" for reason, n in more.items()]
 
-    def unread(self) -> list[str]:
-        """A line on the ignored files that could be pictures, if there are any."""
+    def left_out(self) -> list[str]:
+        """Lines on what was not even tried."""
+        lines = list(self.remarks)
         kinds = [f"{kind} ({n:,})" for kind, n in self.ignored.items() if kind not in NOT_PICTURES]
-        return [f"left out, as not in a format that is read: {', '.join(kinds)}"] if kinds else []
+        if kinds:
+            lines.append(f"left out, as not in a format that is read: {', '.join(kinds)}")
+        if self.passed_over:
+            lines.append(
+                f"{counted(self.passed_over, 'picture')} made by octavegan passed over; "
+                "--set data.own_output=true would take them"
+            )
+        return lines
 
     def was_read_as(self, reading: Reading) -> bool:
         """Whether decoding the same files with those settings would give the same pixels."""

@@ -12,7 +12,9 @@ from octavegan.data.deep import FULL_16_BITS, DeepImage, Samples
 from octavegan.data.reading import Range
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
+# A deep file's palette is only how ImageJ tints its one band.
+GREYS = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE)
+COLOURS = dict.fromkeys(GREYS, 1) | {PHOTOMETRIC.RGB: 3}
 NEARLY_OPAQUE = 0.9
 MOST_BANDS_AS_COLUMNS = 16
 
@@ -88,6 +90,7 @@ def _samples(
         alpha,
         _stated_range(page),
         no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
+        is_colour=page.photometric == PHOTOMETRIC.RGB and not chosen,
         inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
         premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
     )

@@ -20,6 +20,7 @@ import octavegan
 from octavegan import InputError
 from octavegan.data import build, cache, cache_entry, cache_size
 from octavegan.data.imageset import DataSettings
+from octavegan.storage.image_files import write_image
 
 ROOT = Path("cache")
 
@@ -57,6 +58,13 @@ def test_a_passing_error_is_not_remembered(photos, monkeypatch, number):
         assert pixels(photos).shape == (6, 16, 16, 3)
     assert pixels(photos).shape == (13, 32, 32, 3)
     assert len(pixels(photos, size=16)) == 13
+
+
+def test_own_output_does_not_stand_in_for_images_that_cannot_be_read(photos, monkeypatch):
+    write_image(photos / "sample.png", np.zeros((16, 16, 3), np.uint8))
+    shutil.rmtree(photos / "cold")
+    with failing(monkeypatch, "warm", errno.EIO), pytest.raises(InputError, match="by octavegan"):
+        octavegan.inspect(photos)
 
 
 def test_a_lasting_error_does_not_cost_a_decoding_each_time(photos, monkeypatch):

@@ -160,6 +160,25 @@ def test_two_stains_become_red_and_green():
     assert np.array_equal(seen().pixels[0], np.dstack([stains, np.zeros((32, 32))]))
 
 
+def test_a_faint_stain_gets_a_range_of_its_own():
+    stains = np.stack([51_000 * GREY, 100 + 255 * GREY.T]).round().astype(np.uint16)
+    save_tiff("set/a.tif", stains, imagej=True, metadata={"axes": "CYX"})
+    found = seen()
+    assert worst(found.pixels[0], 255 * np.dstack([GREY, GREY.T, 0 * GREY])) <= 0.5
+    assert found.reading()["range"] == [0, 51_000, 100, 355]
+
+
+def test_a_dark_picture_that_was_widened_to_16_bits_stays_dark():
+    save_deep("set/night.png", (60 * RAMP).round() * 257)
+    assert worst(seen().pixels[0], 60 * RAMP) <= 0.5
+
+
+def test_the_tint_of_a_deep_file_is_ignored():
+    tint = np.zeros((3, 2**16), np.uint16)
+    save_tiff("set/a.tif", (4095 * GREY).round().astype(np.uint16), colormap=tint)
+    assert worst(seen().pixels[0, ..., 0], 255 * GREY) <= 0.6
+
+
 def test_a_deep_tiff_is_turned_and_keeps_its_transparency():
     values = np.dstack([65535 * RAMP, 65535 * (GREY > 0.5)]).round().astype(np.uint16)
     save_tiff("set/a.tif", np.rot90(values), photometric="rgb", extratags=[(274, "H", 1, 6)])
