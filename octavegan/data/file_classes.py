@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from octavegan.data import label_files, splits
@@ -24,7 +25,12 @@ NAMED_ROWS = 5
 
 
 def folder_of(name: str) -> Folder:
-    return tuple(unicodedata.normalize("NFC", name).split("/")[:-1])
+    return _parts(name[: name.rfind("/") + 1])
+
+
+@lru_cache(256)  # so that a folder's files share one tuple
+def _parts(folder: str) -> Folder:
+    return tuple(unicodedata.normalize("NFC", folder).split("/")[:-1])
 
 
 def first_folders(folders: Sequence[Folder]) -> list[str | None]:

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -183,6 +183,7 @@ def _header(text: str) -> tuple[str, int, list[str]]:
     return ",", 0, []
 
 
+@lru_cache(4096)
 def _label(cell: str) -> str | None:
     cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)  # pandas writes 3.0 in a column with gaps
     return None if cell.lower() in EMPTY_CELLS else unicodedata.normalize("NFC", cell)

@@ -35,6 +35,7 @@ class Video(NamedTuple):
     name: str
     path: Path
     times: np.ndarray  # of each frame, in seconds from the first
+    packets: np.ndarray  # the place of each frame in the file, which is not the order shown
     seconds: float
     listed_seconds: float  # more than is there, if the file was cut short
     is_own_output: bool
@@ -54,12 +55,13 @@ def probe(name: str, path: Path) -> Video:
             if not stamps:
                 raise Unusable("the video has no frames")
             step = 1 / float(stream.guessed_rate or 25)
-            times = np.arange(len(stamps)) * step
+            packets, times = np.arange(len(stamps)), np.arange(len(stamps)) * step
             if None not in stamps:
-                times = (np.sort(stamps) - min(stamps)) * float(stream.time_base)
+                packets = np.argsort(stamps, kind="stable")
+                times = (np.array(stamps)[packets] - min(stamps)) * float(stream.time_base)
             missing = ((file.start_time or 0) + (file.duration or 0)) / av.time_base - end
             seconds, is_own = times[-1] + step, is_mark(file.metadata.get("comment"))
-            return Video(name, path, times, seconds, seconds + missing, is_own)
+            return Video(name, path, times, packets, seconds, seconds + missing, is_own)
     except av.FFmpegError as error:
         raise _unusable(error) from None
 
@@ -78,7 +80,9 @@ def frames(
 
     @lru_cache(1)
     def first(number: int) -> Payload | Unusable:
-        with closing(_pictures(videos[number], [0], graph)) as pictures:
+        # Any frame will do. A recording may begin with some that cannot be decoded.
+        every = np.arange(len(videos[number].times))
+        with closing(_pictures(videos[number], every, graph)) as pictures:
             return next(pictures)
 
     def stand_in(index: int) -> Payload:
@@ -99,7 +103,7 @@ def frames(
         names=[
             f"{v.name}/{n:06}" for v, numbers in zip(videos, taken, strict=True) for n in numbers
         ],
-        read=streamed(counts, lambda n: _pictures(videos[n], taken[n].tolist(), graph), stack),
+        read=streamed(counts, lambda n: _pictures(videos[n], taken[n], graph), stack),
         classes=[None] * sum(counts),
         stand_in=stand_in,
         remarks=remarks,
@@ -125,20 +129,16 @@ def _unusable(error: Exception) -> Unusable:
     )
 
 
-def _pictures(video: Video, numbers: list[int], graph: Callable[[Filters], Graph]) -> Stream:
+def _pictures(video: Video, numbers: np.ndarray, graph: Callable[[Filters], Graph]) -> Stream:
     """One item for each of the frames with those numbers, however many the file has."""
-    wanted, shrinker, last = set(numbers), VideoReformatter(), None
+    shrinker, last = VideoReformatter(), None
     missing: Unusable = Omitted("listed in a video but not shown: left out")
     try:
         with _open(video.path) as file:
             stream = _stream(file)
-            for number, frame in enumerate(_decoded(file, stream)):
+            for frame in _decoded(file, stream, set(video.packets[numbers].tolist())):
                 if frame is None:
-                    missing = Unusable("the video is damaged")
-                if number not in wanted:
-                    continue
-                if frame is None:
-                    yield missing
+                    yield (missing := Unusable("the video is damaged"))
                     continue
                 side = THUMBNAIL_SIDE
                 small = shrinker.reformat(frame, side, side, "rgb24", interpolation="AREA")
@@ -155,19 +155,22 @@ def _pictures(video: Video, numbers: list[int], graph: Callable[[Filters], Graph
     yield from itertools.repeat(missing)
 
 
-def _decoded(file: Any, stream: Any) -> Iterator[av.VideoFrame | None]:
-    """None for each frame from a fault up to the next key frame, as the smears last that long."""
-    stream.codec_context.thread_type, damaged = "AUTO", False
+def _decoded(file: Any, stream: Any, wanted: set[int]) -> Iterator[av.VideoFrame | None]:
+    """The frames of the `wanted` packets. After a fault, None up to the next key frame."""
+    codec, places, damaged = stream.codec_context, itertools.count(), False
+    codec.thread_type = "AUTO"
     for packet in file.demux(stream):
+        # A frame comes out with its packet's time stamp, and so can be told by it.
+        packet.pts = next(places) if packet.size and not packet.is_discard else None
+        codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
         try:
             frames = packet.decode()
         except av.InvalidDataError:
-            damaged = True
-            yield None
-            continue
+            frames, damaged = [], True
         for frame in frames:
             damaged = frame.is_corrupt or (damaged and not frame.key_frame)
-            yield None if damaged else frame
+            if frame.pts in wanted:
+                yield None if damaged else frame
 
 
 def _filters(stream: Any, frame: av.VideoFrame) -> Filters:

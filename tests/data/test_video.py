@@ -25,6 +25,20 @@ def test_the_rate():
     assert np.array_equal(seen("short.mkv", fps=60).pixels, frames)
 
 
+@pytest.mark.parametrize("name", ["film.mp4", "film.mkv", "film.ts"])
+def test_frames_that_are_stored_out_of_order(name):
+    scene = noise_images(1, 96)[0].repeat(4, 0).repeat(4, 1)
+    write_video(name, [scene[:64, x : x + 64].copy() for x in range(60)], "h264", "yuv420p", 30)
+    with av.open(name) as file:
+        every = list(file.decode(video=0))
+    assert any(frame.pict_type == av.video.frame.PictureType.B for frame in every)
+    whole = seen(name, fps=30).pixels
+    assert (
+        np.abs(whole - np.int16([frame.to_ndarray(format="rgb24") for frame in every])).mean() < 2
+    )
+    assert np.array_equal(seen(name, fps=6).pixels, whole[::5])
+
+
 def test_runs_of_like_frames_count_once():
     stills = noise_images(3, 64) // 2 + 20
     grain = np.random.default_rng(0).integers(6, size=(30, 64, 64, 3), dtype=np.uint8)
