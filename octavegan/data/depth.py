@@ -13,7 +13,7 @@ from octavegan.storage.image_files import to_image
 
 STRAY_SHARE = 0.001  # of the pixels at either end, such as a sensor's dead and hot ones
 SAMPLED = 128**2  # values: enough to find them
-CLIPPED = "with values beyond black or white: clipped; --set data.range=auto would keep them"
+CLIPPED = "with values beyond data.range or data.bits: clipped, unless both are set to auto"
 FLAT = "almost flat in the set's range, in one band or all: data.range can change that"
 OWN_RANGES = {"bool": (0, 1), "uint8": (0, 255)}
 ANY_BYTE = {"byte": Levels(0, 255, 0, 255)}
