@@ -163,14 +163,22 @@ def cpu_seconds(work: Callable[[], None]) -> float:
     return time.process_time() - began
 
 
+def peak_megabytes() -> float | None:
+    """Of the whole process so far. Only Linux tells it this way."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024 if status.exists() else None
+
+
 def row(name: str, folder: Path, count: int, rounds: int) -> dict:
     form = FORMS[name]
-    data, works = form.open(folder), [lambda: prepare(name, data), lambda: form.decode(data)]
+    data = form.open(folder)
     octavegan.inspect(np.zeros((1, 8, 8), np.uint8))  # the imports are no part of it
-    ours, peer = np.min([list(map(cpu_seconds, works)) for _ in range(rounds)], 0).tolist()
+    ours = min(cpu_seconds(lambda: prepare(name, data)) for _ in range(rounds))
+    peak = peak_megabytes()  # before the peer adds its own
+    peer = min(cpu_seconds(lambda: form.decode(data)) for _ in range(rounds))
     mode = f"{count:,} {form.what}; CPU time"
     names = {"name": f"sources/{name}", "mode": mode, "peer_name": form.peer_name}
-    return names | {"ours": ours, "peer": peer}
+    return names | {"ours": ours, "peer": peer, "peak_mb": peak}
 
 
 def measure() -> list[dict]:
@@ -182,27 +190,19 @@ def measure() -> list[dict]:
     return rows
 
 
-def with_peak(name: str, folder: Path, count: int) -> tuple[dict, float]:
-    """Also the process's peak memory in MB, as Linux counts it."""
-    import resource
-
-    return row(name, folder, count, 1), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def main(scale: int = 1, only: str = "") -> None:
-    """Each form is measured in a process of its own."""
+    """Each form is written in one process and measured in another, for the sake of the peak."""
     for name, form in FORMS.items():
         if only not in name:
             continue
         with tempfile.TemporaryDirectory() as folder:
             arguments = Path(folder), scale * form.count
-            # A process starts from its parent's peak, so the files are written in another.
             with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
                 pool.submit(form.write, *arguments).result()
-                found, peak = pool.submit(with_peak, name, *arguments).result()
+                found = pool.submit(row, name, *arguments, rounds=3 if scale == 1 else 1).result()
         ours, peer = found["ours"], found["peer"]
         times = f"{ours:.2f} s, {form.peer_name} {peer:.2f} s: {ours / peer:.2f}x"
-        print(f"{name}: {times}, {peak:.0f} MB ({found['mode']})")
+        print(f"{name}: {times}, {found['peak_mb'] or 0:.0f} MB ({found['mode']})")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from octavegan.data.decode import Payload, Unusable
-from octavegan.data.source import Source
+from octavegan.data.decode import Payload, Unusable, header
+from octavegan.data.source import Omitted, Source
 from octavegan.errors import InputError, unknown
 from octavegan.utils import console
 
@@ -113,9 +113,11 @@ def with_labels(
         return source
 
     def read(index: int) -> Payload:
-        if classes[index] is None:
-            raise Unusable("it has no label")
-        return source.read(index)
+        if classes[index] is not None:
+            return source.read(index)
+        if source.sort and header(source.preview(index)).is_own_output:  # only files can be
+            raise Omitted("made by octavegan: passed over")
+        raise Unusable("it has no label")
 
     remark = f"{console.counted(missing, 'image')} with no label left out"
     return replace(source, read=read, stand_in=source.preview, remarks=[*source.remarks, remark])

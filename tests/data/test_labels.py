@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from octavegan import InputError
+from octavegan.storage.image_files import write_image
 from tests.data.forms import (
     CLASSES,
     FILES,
@@ -166,6 +167,8 @@ def test_rows_with_no_file_and_files_with_no_row_are_named():
     assert [skip["path"] for skip in found.manifest.skipped] == FILES[:2]
     assert "1 row with no image: gone.png" in said(found)
     assert "2 images with no label" in said(found)
+    write_image(folder / "grid.png", PIXELS[0])
+    assert seen(folder).manifest.skipped == found.manifest.skipped
 
 
 @pytest.mark.parametrize(
