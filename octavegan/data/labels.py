@@ -56,7 +56,7 @@ def numbered_names(names: Mapping[int, Any] | Iterable[Any]) -> Names:
 def class_name(label: Any, names: Names | None = None) -> str | None:
     """From a text, a whole number or a one-hot vector. None if the image is unlabelled."""
     if not isinstance(label, str | bytes | int | float | None):
-        label = _scalar(np.asarray(label.tolist() if isinstance(label, Tensor) else label))
+        label = _scalar(label)
     if label is None or label in ("", b"", UNLABELLED):
         return None
     if isinstance(label, str | bytes):
@@ -130,7 +130,13 @@ def no_label_column(place: object, columns: Iterable[object]) -> str:
     )
 
 
-def _scalar(values: np.ndarray) -> Any:
+def _scalar(label: Any) -> Any:
+    try:
+        values = np.asarray(label.tolist() if isinstance(label, Tensor) else label)
+    except (ValueError, TypeError, RuntimeError):  # parts of several shapes, or on a GPU
+        raise InputError(
+            f"A label is a {type(label).__name__} of several things. Give one label per image."
+        ) from None
     if values.size == 1:
         return values.item()
     if values.ndim == 1 and values.dtype.kind in "biuf":

@@ -85,6 +85,15 @@ def test_a_bad_label_is_named_only_with_classes(form, bad):
         seen(data)
 
 
+@pytest.mark.parametrize(
+    "target", [(torch.zeros(4), 1), {"boxes": []}, PIXELS[0], ["a cat", "a pet"], [1, 0, 1]]
+)
+def test_the_targets_of_other_tasks_matter_only_with_classes(target):
+    assert_holds(seen(pairs([target] * 12), classes=False), classes=[None] * 12)
+    with pytest.raises(InputError, match="label"):
+        seen(pairs([target] * 12))
+
+
 def test_a_datasets_names():
     data = pairs([number + 1 for number in NUMBERS])
     data.classes = ("cat", "dog", "fox")
