@@ -21,8 +21,10 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pydicom
 import typer
 from PIL import Image
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 import octavegan
 from octavegan.data.demo import demo_source
@@ -104,6 +106,21 @@ def decode_idx(folder: Path) -> None:
         np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)
 
 
+def write_dicom(folder: Path, count: int) -> None:
+    for index, pixels in enumerate(pictures(count, 512, 512)):
+        scan = pydicom.Dataset()
+        scan.set_pixel_data(pixels[..., 0].astype(np.uint16) * 8, "MONOCHROME2", 16)
+        scan.SOPClassUID = pydicom.uid.CTImageStorage
+        scan.RescaleSlope, scan.RescaleIntercept = 1, -1024
+        scan.WindowCenter, scan.WindowWidth = 0, 2000
+        scan.save_as(folder / f"{index}.dcm", enforce_file_format=True)
+
+
+def decode_dicom(folder: Path) -> None:
+    for scan in map(pydicom.dcmread, folder.glob("*.dcm")):
+        apply_voi_lut(apply_modality_lut(scan.pixel_array, scan), scan)
+
+
 def write_video(folder: Path, count: int) -> None:
     """Two seconds of a pan, over and over."""
     scene = next(pictures(1, 1000, 360))
@@ -148,13 +165,14 @@ FORMS = {
     "parquet": Form("PyArrow and Pillow", 1000, JPEGS, SIDE, write_parquet, decode_parquet),
     "dataset": Form("datasets", 1000, JPEGS, SIDE, write_dataset, decode_dataset, as_dataset),
     "idx": Form("gzip and NumPy", 10_000, "images of 28 px", 28, write_idx, decode_idx),
+    "dicom": Form("pydicom", 200, "slices of 512 px", 512, write_dicom, decode_dicom),
     "video": Form("PyAV", 1800, "H.264 frames of 640x360", SIDE, write_video, decode_video),
 }
 
 
 def prepare(name: str, data: object) -> None:
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, OCTAVEGAN_CACHE=cache):
-        octavegan.inspect(data, size=FORMS[name].size, classes=name != "video")
+        octavegan.inspect(data, size=FORMS[name].size, classes=name not in ("dicom", "video"))
 
 
 def cpu_seconds(work: Callable[[], None]) -> float:
