@@ -24,5 +24,6 @@ from .inference.projection import Projection as Projection
 from .inference.projection import project as project
 from .model_io import load as load
 from .storage.run_dir import Run as Run
+from .training.reporting.callback import Progress as Progress
 
 __version__: str

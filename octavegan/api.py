@@ -18,6 +18,7 @@ from octavegan.run import build, restore, sizing, transfer
 from octavegan.run.start import new_run, resume_run
 from octavegan.run.worker import run_distributed
 from octavegan.storage.run_dir import Run, locked
+from octavegan.training.reporting.callback import Callback, with_notebook_display
 from octavegan.utils.arguments import checked
 from octavegan.utils.files import AnyPath, expanded
 
@@ -54,11 +55,13 @@ def train(
     gpus: int | None = None,
     config: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
+    callback: Callback | None = None,
     started: float | None = None,
 ) -> Run:
     """Trains a new run in `out`, by default a new folder under `runs/`.
 
     `settings` changes any setting by dotted name, such as `{"checkpoint.seconds": 30}`.
+    `callback` is given a `Progress` with each line of the log.
     `minutes` run from this call, or from the `time.monotonic()` given as `started`.
     """
     started = started or time.monotonic()
@@ -79,7 +82,9 @@ def train(
             locate(data)  # a mistyped path should not wait for a download
         usual.method.frozen_weights(usual.train.weights)
         sized = sizing.sized(composed, ranks.world_size)
-        return new_run(sized, _open_images(data, sized), run, started, ranks)
+        return new_run(
+            sized, _open_images(data, sized), run, started, ranks, with_notebook_display(callback)
+        )
 
     usual = composed({})
     return run_distributed(gpus, usual.train.device, main)
@@ -97,6 +102,7 @@ def resume(
     gpus: int | None = None,
     data: AnyPath | None = None,
     weights: AnyPath | None = None,
+    callback: Callback | None = None,
     started: float | None = None,
 ) -> Run:
     """Continues a run. With `minutes` or `images`, it trains for that much more.
@@ -111,7 +117,15 @@ def resume(
     def main(ranks: ProcessGroup) -> Run:
         with locked((found := restore.existing(run)).path):
             config = restore.config_of(found, data).with_overrides(flags)
-            resume_run(found, config, more, data is not None, started, ranks)
+            resume_run(
+                found,
+                config,
+                more,
+                data is not None,
+                started,
+                ranks,
+                with_notebook_display(callback),
+            )
         return found
 
     return run_distributed(gpus, device, main)
@@ -201,6 +215,6 @@ def _unused_run(out: AnyPath | None) -> Run | None:
 
 
 def _open_images(data: Data, config: RunConfig) -> ImageSet:
-    dataset = cache.prepare_any(data, config.data)
+    dataset = cache.prepare_any(data, config.data, config.method.check)
     dataset.labels(config.data.classes)  # refuses unusable classes
     return dataset

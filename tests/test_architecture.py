@@ -11,14 +11,16 @@ LAYERS = [  # each may import only itself and those listed after it
     "__init__",
     "experiments",
     "api inference study",
-    "run evaluation",
+    "run",
+    "evaluation",
     "presets model_io",
     "methods",
     "losses training",
     "core metrics",
     "data",
     "layers storage distributed pyramids",
-    "config extensions utils",
+    "config extensions",
+    "utils",
     "errors",
 ]
 

@@ -124,6 +124,12 @@ def test_progress_shows_stage_rate_and_time_left(monkeypatch):
     state.images, state.seconds = 1000, 10
     meter.tick()
     assert shown == [(0.1, "8x8", "1,000 images, 100 images/s, 0:01:30 left at this rate")]
+    for score in (90, 60, 74, 99):
+        meter.add_score(score)
+        state.seconds += 1
+        meter.tick()
+    trends = [parts[2].partition(", score ")[2] for parts in shown[1:]]
+    assert trends == ["90", "60 (better)", "74 (steady)", "99 (worse)"]
 
 
 def test_lapgans_commands(command, photos):

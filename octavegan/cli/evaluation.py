@@ -37,6 +37,9 @@ def evaluate(
         str, Option(help="Of the network: fp32, or the quicker tf32 or bf16.")
     ] = "fp32",
     parzen_samples: Annotated[int, Option(help="Refinements of each image.")] = 1000,
+    per_class: Annotated[
+        bool, Option("--per-class", help="Also each class against its own reals.")
+    ] = False,
     seed: Annotated[int, Option(help="Decides the samples, patches and subsets.")] = 0,
     device: flags.Device = None,
     settings: RealSettings = None,

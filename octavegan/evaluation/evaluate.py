@@ -14,6 +14,7 @@ from octavegan.evaluation.sources import ModelSource, Pair, open_pair
 from octavegan.methods.lapgan.sampler import LAPGANSampler
 from octavegan.metrics import msssim, swd
 from octavegan.metrics.features import KINDS, STANDARD, FeatureExtractor, kind_of
+from octavegan.utils import html
 from octavegan.utils.arguments import checked
 from octavegan.utils.devices import describe, pick_device
 from octavegan.utils.files import AnyPath
@@ -36,22 +37,30 @@ class Evaluation(dict[str, Any]):
     def protocol(self) -> dict[str, Any]:
         return self["protocol"]
 
+    def _repr_html_(self) -> str:
+        return html.pre(self.as_text())
+
     def as_text(self) -> str:
         lines, width = [], max(map(len, self.scores))
         for name, value in self.scores.items():
-            if names.is_auxiliary(name):
+            score, slash, class_name = name.partition("/")
+            if names.is_auxiliary(score):
                 continue
-            floor = names.of_reals(name)
-            std = f"± {self.scores[f'{name}_std']:.4g}" if f"{name}_std" in self.scores else ""
-            real = f"reals: {self.scores[floor]:.4g}" if floor in self.scores else ""
-            better = "higher" if names.higher_is_better(name) else "lower"
-            better = "near the reals'" if name == "msssim" else better
-            lines.append(f"{name:{width}} {value:11.6g}  {std or real:16} {better} is better")
-        details = {name: value for name, value in self.protocol.items() if name != "notes"}
-        for name, value in details.items():
-            parts = value.items() if isinstance(value, dict) else None
-            lines.append(f"{name}: {', '.join(f'{k} {v}' for k, v in parts) if parts else value}")
-        lines.insert(len(lines) - len(details), "")
+            std, floor = (
+                self.scores.get(beside + slash + class_name)
+                for beside in (f"{score}_std", names.of_reals(score))
+            )
+            beside = f"± {std:.4g}" if std is not None else ""
+            beside = f"reals: {floor:.4g}" if floor is not None else beside
+            better = "higher" if names.higher_is_better(score) else "lower"
+            better = "near the reals'" if score == "msssim" else better
+            lines.append(f"{name:{width}} {value:11.6g}  {beside:16} {better} is better")
+        lines += ["", *self.protocol["verdict"], ""]
+        for name, entry in self.protocol.items():
+            if isinstance(entry, dict):
+                entry = ", ".join(f"{key} {part}" for key, part in entry.items())
+            if name not in ("notes", "verdict"):
+                lines.append(f"{name}: {entry}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.protocol["notes"])])
 
 
@@ -68,6 +77,7 @@ def evaluate(
     weights: AnyPath | None = None,
     precision: str = "fp32",
     parzen_samples: int = 1000,
+    per_class: bool = False,
     seed: int = 0,
     device: str = "auto",
     settings: Mapping[str, object] | None = None,
@@ -75,6 +85,7 @@ def evaluate(
     """Scores a model, or a set of images, against the real images `data`.
 
     At most `count` samples meet at most `reals` real images, which by default is as many.
+    With `per_class`, each class also meets its own reals, in scores such as `swd/cat`.
     `settings` say how to read them, such as `{"data.split": "test"}`.
     """
     chosen_device = pick_device(device)
@@ -91,21 +102,30 @@ def evaluate(
 
     pair = open_pair(model, data, asked_size, chosen_device, seed, settings)
     wanted = _applicable(wanted, pair, features)
-    scorer = Scorer(
-        pair=pair,
-        count=int(min(count, pair.fakes.available)),
-        real_count=int(min(reals, pair.reals.available)),
-        seed=seed,
-        device=chosen_device,
-    )
-    if "swd" in wanted:
-        scorer.swd()
-    if "msssim" in wanted:
-        scorer.msssim()
-    if network:
-        scorer.feature_metrics(network, wanted & THROUGH_FEATURES)
-    if "parzen" in wanted:
-        scorer.parzen(parzen_samples)
+
+    def scored(pair: Pair, count: int, reals: int, metrics: set[str]) -> Scorer:
+        count, reals = int(min(count, pair.fakes.available)), int(min(reals, pair.reals.available))
+        scorer = Scorer(pair=pair, count=count, real_count=reals, seed=seed, device=chosen_device)
+        if "swd" in metrics:
+            scorer.swd()
+        if "msssim" in metrics:
+            scorer.msssim()
+        if network:
+            scorer.feature_metrics(network, metrics & THROUGH_FEATURES)
+        if "parzen" in metrics:
+            scorer.parzen(parzen_samples)
+        return scorer
+
+    classes = _by_class(pair) if per_class else {}
+    scorer = scored(pair, count, reals, wanted)
+    for name, own in classes.items():
+        if min(own.fakes.available, own.reals.available) < 2:
+            scorer.notes.append(f"The class {name} has under two images on a side, and no scores.")
+            continue
+        found = scored(own, max(count // len(classes), 2), reals, wanted - {"parzen"})
+        scorer.scores |= {f"{score}/{name}": value for score, value in found.scores.items()}
+        counts = f"{found.count} samples against {found.real_count} reals"
+        scorer.protocol.setdefault("classes", {})[name] = counts
     protocol = {
         "samples": pair.fakes.describe() | {"count": scorer.count},
         "reals": pair.reals.describe() | {"count": scorer.real_count},
@@ -114,8 +134,18 @@ def evaluate(
         "device": describe(chosen_device),
     }
     return Evaluation(
-        scores=scorer.scores, protocol=protocol | scorer.protocol | {"notes": scorer.notes}
+        scores=scorer.scores,
+        protocol=protocol | scorer.protocol | {"notes": scorer.notes, "verdict": scorer.verdict},
     )
+
+
+def _by_class(pair: Pair) -> dict[str, Pair]:
+    if not (shared := [name for name in pair.fakes.classes if name in pair.reals.classes]):
+        raise InputError(
+            f"--per-class needs classes that both sides have, and these have {pair.fakes.classes} "
+            f"and {pair.reals.classes}. Give data with the same labels."
+        )
+    return {name: Pair(pair.fakes.of_class(name), pair.reals.of_class(name)) for name in shared}
 
 
 def default_count(device: torch.device) -> int:

@@ -19,14 +19,8 @@ from octavegan.utils.files import cache_root
 
 def embed(source: DatasetSource, count: int, network: FeatureExtractor) -> tuple[Tensor, Tensor]:
     """Features and logits of the source's first `count` pictures, in its own order."""
-    dataset = source.dataset
-    identity = [
-        dataset.manifest.digest,
-        dataset.held_out,
-        source.own_size,
-        source.size,
-        source.channels,
-    ]
+    rows = zlib.crc32(source.order.tobytes())
+    identity = [source.dataset.manifest.digest, rows, source.own_size, source.size, source.channels]
     key = hashlib.sha256(json.dumps([identity, network.protocol()]).encode()).hexdigest()[:24]
     path = cache_root() / "features" / f"{key}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -35,6 +29,7 @@ def embed(source: DatasetSource, count: int, network: FeatureExtractor) -> tuple
         with suppress(FileNotFoundError, InputError):  # a damaged entry is made again
             header, stored = read_tensors(path, "features")
             known = stored if header.get("checksum") == _checksum(stored) else {}
+            path.touch()  # the cache drops what has gone unused the longest
         if (done := len(known.get("features", ()))) < count:
             more = dict(
                 zip(("features", "logits"), extracted(source, done, count, network), strict=True)

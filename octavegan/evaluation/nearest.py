@@ -15,11 +15,12 @@ from octavegan.data.duplicates import duplicate_groups
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError, require_range
 from octavegan.evaluation.feature_cache import embed
-from octavegan.evaluation.sources import DatasetSource, ImageSource, open_pair
+from octavegan.evaluation.sources import DatasetSource, ImageSource, Pair, open_pair
 from octavegan.metrics.features import FeatureExtractor
 from octavegan.metrics.neighbours import RANK, Neighbours, copy_threshold, search
 from octavegan.pyramids import TRAINING, size_of
-from octavegan.utils import console
+from octavegan.storage.image_files import flattened, table
+from octavegan.utils import console, html
 from octavegan.utils.arguments import checked
 from octavegan.utils.devices import pick_device
 from octavegan.utils.files import AnyPath
@@ -42,6 +43,9 @@ class NearestResult:
 
     def summary(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "columns"}
+
+    def _repr_html_(self) -> str:
+        return html.pre(self.as_text()) + html.image(table(self.columns))
 
     def as_text(self) -> str:
         copies = [match for match in self.matches if match["copy"]]
@@ -75,6 +79,12 @@ def nearest(
     network = None if features == PIXELS else FeatureExtractor(features, weights, chosen)
     asked_size = None if size is None else parse_size(size)
     pair = open_pair(model, data, asked_size, chosen, settings=settings)
+    return search_copies(pair, count, network, chosen)
+
+
+def search_copies(
+    pair: Pair, count: int, network: FeatureExtractor | None, device: torch.device
+) -> NearestResult:
     fakes, reals = pair.fakes, pair.reals
     if reals.available < 3:
         raise InputError("Copying is judged by how far reals lie apart. Give at least three.")
@@ -84,16 +94,16 @@ def nearest(
     crop = reals.dataset.settings.crop if reals.size == reals.own_size and not network else None
     crops = reals.dataset.view(reals.order, corners=True) if crop else None
     vectors = partial(_features, network) if network else _pixels
-    groups = torch.from_numpy(duplicate_groups(reals.dataset.view(reals.order))).to(chosen)
+    groups = torch.from_numpy(duplicate_groups(reals.dataset.view(reals.order))).to(device)
     if len(groups.unique()) < 3:  # such as textures, whose thumbnails are all alike
-        groups = torch.arange(len(groups), device=chosen)
+        groups = torch.arange(len(groups), device=device)
     rank, parts = min(RANK, len(groups.unique()) - 1), []
     for source, total in (fakes, count), (reals, probes):
         for start in range(0, total, QUERIES):
-            rows = torch.arange(start, min(start + QUERIES, total), device=chosen)
-            queries = _mirrored(source, start, len(rows), vectors, chosen, network).to(chosen)
+            rows = torch.arange(start, min(start + QUERIES, total), device=device)
+            queries = _mirrored(source, start, len(rows), vectors, device, network).to(device)
             own = rows if source is reals else torch.full_like(rows, -1)
-            parts.append(search(queries, _blocks(reals, crops, network, chosen), rank, own, groups))
+            parts.append(search(queries, _blocks(reals, crops, network, device), rank, own, groups))
     found = Neighbours(*map(torch.cat, zip(*parts, strict=True)))
     closeness, of_reals = found.closeness().split([count, probes])
     threshold, order = copy_threshold(of_reals), closeness.argsort(stable=True).tolist()
@@ -161,7 +171,9 @@ def _blocks(
     with console.progress_bar("Searching", count) as advance:
         for start in range(0, count, step):
             end = start + step
-            pixels = crops[start * each : end * each] if crops else reals.pictures(start, end)
+            pixels = (
+                flattened(crops[start * each : end * each]) if crops else reals.pictures(start, end)
+            )
             yield _pixels(torch.tensor(pixels, device=device)).unflatten(0, (-1, each))
             advance(end)
 
@@ -182,7 +194,7 @@ def _columns(
     def neighbour(row: int, rank: int) -> np.ndarray:
         _, image, crop, mirrored = (int(part[row, rank]) for part in found)
         if crops:
-            pixels = crops[np.array([image * len(crops) // len(reals.order) + crop])]
+            pixels = flattened(crops[np.array([image * len(crops) // len(reals.order) + crop])])
         else:
             pixels = reals.pictures(image, image + 1)
         return pixels[:, :, ::-1] if mirrored else pixels

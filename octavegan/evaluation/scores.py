@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from octavegan.evaluation import explain
 from octavegan.evaluation.feature_cache import embed, extracted, in_source_order
 from octavegan.evaluation.sources import ImageSource, ModelSource, Pair
 from octavegan.methods.lapgan import likelihood
@@ -19,6 +20,7 @@ from octavegan.utils.files import cache_root
 from octavegan.utils.ops import from_pixels
 
 STANDARD_COUNT = 50_000
+EXPLAINED = 2000  # images, at most, behind the plain words on precision and recall
 PARZEN_BASE_FACTOR = 10  # times as many samples for a whole-image window as for a refiner's
 PARZEN_IMAGES = {"cuda": 1200, "other": 36}
 
@@ -33,6 +35,7 @@ class Scorer:
     scores: dict[str, float] = field(default_factory=dict)
     protocol: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    verdict: list[str] = field(default_factory=list)
 
     def swd(self) -> None:
         fakes, reals = self.pair.fakes, self.pair.reals
@@ -50,6 +53,15 @@ class Scorer:
         for name, values in (("swd", levels), ("swd_floor", floors)):
             self.scores[name] = float(np.mean(list(values.values())))
             self.scores |= {f"{name}_{side}": value for side, value in values.items()}
+        if half == count:
+            self.verdict.append(
+                explain.texture(self.scores["swd"], self.scores["swd_floor"], "SWD")
+            )
+        elif half >= explain.FEWEST:  # the floor rises as its count falls, so the two must be equal
+            with no_tf32():
+                fewer = swd.swd(patches(fakes, half), patches(reals, half), self.seed)
+            name, distance = f"SWD of {half:,} images:", float(np.mean(list(fewer.values())))
+            self.verdict.append(explain.texture(distance, self.scores["swd_floor"], name))
         self.protocol["swd"] = {
             "images": count,
             "floor_images": half,
@@ -75,6 +87,7 @@ class Scorer:
                 with no_tf32():
                     values += msssim.msssim(images[::2], images[1::2]).tolist()
             self.scores[name] = float(np.mean(values))
+        self.verdict.append(explain.similarity(self.scores["msssim"], self.scores["msssim_real"]))
         self.protocol["msssim"] = {"pairs": pairs["msssim"], "real_pairs": pairs["msssim_real"]}
 
     def feature_metrics(self, network: FeatureExtractor, metrics: set[str]) -> None:
@@ -101,6 +114,10 @@ class Scorer:
         if metrics & {"precision", "recall"}:
             shares = distributions.precision_recall(fake_features, real)
             self.scores |= dict(zip(map(named, ("precision", "recall")), shares, strict=True))
+            random = torch.Generator().manual_seed(self.seed)
+            shuffled = (x[torch.randperm(len(x), generator=random)] for x in (fake_features, real))
+            if beside := explain.BesideReals.of(*(x[:EXPLAINED] for x in shuffled)):
+                self.verdict += beside.lines(network.name)
             details["neighbour"] = distributions.neighbour_rank(fewest)
         if fewest < STANDARD_COUNT:
             self.notes.append(

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,11 +81,21 @@ class DatasetSource(ImageSource):
         is_held = np.isin(rows, dataset.held_out)
         self.held_out, self.order = rows[is_held], rows[~is_held]
         self.available = len(self.order)
-        self.own_size, self.channels = self.view.size, dataset.channels
+        self.own_size, self.channels = self.view.size, min(dataset.channels, 3)
         super().__init__(size)
 
     def read(self, start: int, end: int) -> np.ndarray:
-        return self.view[self.order[start:end]]
+        return flattened(self.view[self.order[start:end]])
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.dataset.classes
+
+    def of_class(self, name: str) -> "DatasetSource":
+        own, is_in = copy(self), np.array([each == name for each in self.dataset.manifest.classes])
+        own.order, own.held_out = (rows[is_in[rows]] for rows in (self.order, self.held_out))
+        own.available = len(own.order)
+        return own
 
     def held_out_pictures(self, count: int) -> np.ndarray:
         return self._resized(self.view[self.held_out[:count]])
@@ -118,6 +129,14 @@ class ModelSource(ImageSource):
         self.available, self.own_size, self.channels = math.inf, model.size, min(model.channels, 3)
         self._kept: dict[int, np.ndarray] = {}  # by block
         super().__init__(size)
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.model.classes
+
+    def of_class(self, name: str) -> "ModelSource":
+        labels = np.array([self.classes.index(name)])
+        return ModelSource(self.model, self.name, self.size, self.variant, labels)
 
     def inputs(self, seeds: range) -> tuple[Tensor, Tensor]:
         noise = self.model.draw(seeds, self.variant)
@@ -206,9 +225,7 @@ def open_pair(
     changes = _reading_of_reals(settings or {})
     if opened := open_model(first, device):
         model, name = opened
-        reals = reals_for(model, data, size, **changes)
-        labels = None if seed is None else _labels_like(reals.dataset, model)
-        pair = Pair(ModelSource(model, name, size, seed or 0, labels), reals)
+        pair = model_pair(model, name, reals_for(model, data, size, **changes), seed)
     else:
         size = size or min(map(cache.own_size, (first, data)), key=math.prod)
         plain = DataSettings(size=size, channels=3)
@@ -223,6 +240,11 @@ def open_pair(
         if isinstance(side, DatasetSource) and side.dataset.manifest.skipped:
             console.say("\n".join(side.dataset.describe()))
     return pair
+
+
+def model_pair(model: Sampler, name: str, reals: DatasetSource, seed: int | None) -> Pair:
+    labels = None if seed is None else _labels_like(reals.dataset, model)
+    return Pair(ModelSource(model, name, reals.size, seed or 0, labels), reals)
 
 
 def _reading_of_reals(settings: Mapping[str, object]) -> dict[str, Any]:

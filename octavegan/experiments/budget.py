@@ -59,7 +59,7 @@ def fit(
     count = request.count or default_count(pick_device(config.train.device))
     with tempfile.TemporaryDirectory() as folder, console.silenced():
         began, tiny = time.monotonic(), config.with_overrides({"train.images": 1})
-        run = new_run(tiny, dataset, Run(Path(folder) / "trial"), began)
+        run = new_run(tiny, dataset, Run(Path(folder) / "trial"), began, gives_verdict=False)
         per_run = time.monotonic() - began
         score(run.latest, FEW, request.reals)  # which also caches the features of those reals
         paces = {

@@ -22,6 +22,7 @@ from octavegan.metrics.features import KINDS
 from octavegan.model_io import load
 from octavegan.presets import one_length
 from octavegan.run.start import new_run
+from octavegan.storage import guard
 from octavegan.storage.image_files import table, write_image
 from octavegan.storage.run_dir import Run, is_vacant, locked
 from octavegan.storage.tensor_files import FORMAT_VERSION, check_version, read_header
@@ -85,6 +86,7 @@ def experiment(
     if not ((folder / "experiment.json").exists() or is_vacant(folder)):
         raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
     lab = _Runner(EXPERIMENTS[name], request, data, folder, device)
+    guard.check_own(folder.glob("*.*"))
     with locked(folder):
         return lab.run(seeds, started)
 
@@ -182,13 +184,15 @@ class _Runner:
             end = {key: outcome[key] for key in ("images", "seconds")} | outcome["scores"]
             outcome["curve"] = [*curve, end]
         model, name = load(run.latest, self.device), run.path.name
-        outputs.write_samples(model, range(64), self.folder / "samples" / f"{name}.png")
+        outputs.write_samples(
+            model, range(64), self.folder / "samples" / f"{name}.png", overwrite=True
+        )
         if self.design.for_study:
             searched = min(scale.count, MOST_SEARCHED)
             found = nearest(model, self.data, count=searched, device=self.device)
             outcome["scores"]["copying_rate"] = found.copying_rate
             write_image(self.folder / "nearest" / f"{name}.png", table(found.columns))
-            export(model, self.folder / "models" / f"{name}.safetensors")
+            export(model, self.folder / "models" / f"{name}.safetensors", overwrite=True)
         write_text(run.path / "scores.json", json.dumps(outcome, indent=2))
         return outcome
 
@@ -206,7 +210,11 @@ class _Runner:
                 api.resume(run, device=self.device, data=dataset.settings.source)
             else:
                 new_run(
-                    config.with_overrides({"seed": seed, **length}), dataset, run, time.monotonic()
+                    config.with_overrides({"seed": seed, **length}),
+                    dataset,
+                    run,
+                    time.monotonic(),
+                    gives_verdict=False,
                 )
         except Divergence as error:  # a result like any other, in an ablation
             console.say(str(error))

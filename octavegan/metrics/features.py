@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from octavegan.errors import require_choice
 from octavegan.layers import dinov2
 from octavegan.storage import pretrained
 from octavegan.storage.downloads import digest_of
-from octavegan.utils.devices import no_tf32, to_device
+from octavegan.utils.devices import no_tf32, pick_dtype, to_device
 from octavegan.utils.files import AnyPath
 
 STANDARD = "inception"
@@ -64,16 +65,29 @@ def _torchvision_inception(device: torch.device, weights: dict[str, Tensor]) -> 
     return extract
 
 
-def _dinov2(device: torch.device, weights: dict[str, Tensor]) -> Extractor:
-    net = dinov2.dinov2(weights, 16, 16).to(device)
+def _dinov2(device: torch.device, weights: dict[str, Tensor], patches: int = 16) -> Extractor:
+    net = dinov2.dinov2(weights, patches, patches).to(device)
     mean, std = (torch.tensor(v, device=device)[:, None, None] for v in (dinov2.MEAN, dinov2.STD))
 
     def extract(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        images = F.interpolate(pixels / 255, (224, 224), mode="bicubic", antialias=True)
+        images = F.interpolate(pixels / 255, dinov2.PATCH * patches, mode="bicubic", antialias=True)
         features = net((images - mean) / std)
         return features, features[:, :0]
 
     return extract
+
+
+def small_dinov2(path: Path, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Features of uint8 [N, H, W, C] seen at 98 px, in a fifth of the time."""
+    extract = pretrained.built(partial(_dinov2, device, patches=7), path, dinov2.REPOSITORY)
+    in_bf16 = pick_dtype("auto", device) == torch.bfloat16
+
+    @torch.no_grad()
+    def features(pixels: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, in_bf16):
+            return extract(pixels.permute(0, 3, 1, 2).expand(-1, 3, -1, -1))[0].float().cpu()
+
+    return features
 
 
 class ExtractorSpec(NamedTuple):

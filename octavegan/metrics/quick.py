@@ -15,6 +15,7 @@ from octavegan.utils.ops import from_pixels
 
 PATCHES, DIRECTIONS, THUMBNAIL_SIDE = 24, 96, 8
 FEW_IMAGES = 50
+COLLAPSED_VARIETY = 0.25
 
 
 class QuickStats(NamedTuple):

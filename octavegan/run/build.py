@@ -15,8 +15,9 @@ from octavegan.run import transfer
 from octavegan.run.compile_worker import compiler_for
 from octavegan.storage.run_dir import Run
 from octavegan.training.job import Job
+from octavegan.training.reporting.callback import Callback
 from octavegan.training.reporting.report import Report
-from octavegan.utils.devices import pick_device, pick_dtype, tuned_for_training
+from octavegan.utils.devices import describe, pick_device, pick_dtype, tuned_for_training
 from octavegan.utils.files import write_text
 from octavegan.utils.rng import seeded
 
@@ -76,7 +77,13 @@ def make_plan(config: RunConfig, setup: Setup, fresh: bool) -> Plan:
 
 
 def make_job(
-    run: Run, config: RunConfig, dataset: ImageSet, setup: Setup, plan: Plan, ranks: ProcessGroup
+    run: Run,
+    config: RunConfig,
+    dataset: ImageSet,
+    setup: Setup,
+    plan: Plan,
+    ranks: ProcessGroup,
+    callback: Callback | None = None,
 ) -> Job:
     if ranks.world_size > 1 and setup.device.type == "mps":
         raise InputError("A Mac's GPU trains in one process. Run it without torchrun.")
@@ -104,6 +111,10 @@ def make_job(
             settings=config.model_dump(mode="json"),
             data=dataset.describe(list_skipped=False),
             skipped=dataset.manifest.skipped,
+            reals=setup.images,
+            stages=[stage.name for stage in plan.stages],
+            device=_device_in_words(setup),
+            draw_best=lambda count: model_io.load(run.best, "cpu").sample(range(count)),
         ),
         seed=config.seed,
         ranks=ranks,
@@ -111,6 +122,12 @@ def make_job(
         checkpoint=config.checkpoint,
         log=config.log,
         compiler=compiler_for(config.method, setup) if in_background else None,
+        callback=callback,
         save_config=lambda: write_text(run.config, config.to_toml()),
         save_model=partial(model_io.save, model_config),
     )
+
+
+def _device_in_words(setup: Setup) -> str:
+    words = f"{describe(setup.device)}, {str(setup.dtype).removeprefix('torch.')}"
+    return f"{setup.world_size} × {words}" if setup.world_size > 1 else words

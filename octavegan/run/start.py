@@ -2,27 +2,33 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from octavegan import extensions
+from octavegan import extensions, model_io
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.group import SINGLE_PROCESS, ProcessGroup
+from octavegan.errors import InputError, first_line
+from octavegan.evaluation import verdict
+from octavegan.layers import dinov2
 from octavegan.presets import RunConfig
 from octavegan.run import build, restore, split
 from octavegan.run.worker import StartMessage
-from octavegan.storage import guard
+from octavegan.storage import guard, hub
 from octavegan.storage.run_dir import Run, locked
 from octavegan.training import loop
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.job import Job
+from octavegan.training.reporting.callback import Callback
 from octavegan.training.state import TrainState
 from octavegan.utils import console
-from octavegan.utils.devices import describe
 from octavegan.utils.files import atomic_write, unused, write_text
+
+JUDGED_FROM_IMAGES, JUDGED_FROM_SECONDS = 4000, 30
 
 
 def new_run(
@@ -31,6 +37,8 @@ def new_run(
     run: Run | None,
     started: float,
     ranks: ProcessGroup = SINGLE_PROCESS,
+    callback: Callback | None = None,
+    gives_verdict: bool = True,
 ) -> Run:
     """Without a `run`, it takes a new folder under runs/."""
     dataset, held_out = split.for_new_run(dataset, config)
@@ -42,13 +50,13 @@ def new_run(
         console.say("This preset runs its whole published schedule; --minutes M fits it into less.")
     name = Path(config.data.source or "").name.partition(".")[0] or "data"
     run = run or Run(unused(Path("runs") / name))
-    job = build.make_job(run, config, dataset, setup, plan, ranks)
+    job = build.make_job(run, config, dataset, setup, plan, ranks, callback)
     with locked(run.path):
         run.require_unused()
         if config.data.source is None:
             _store(dataset, run, config.data.classes)
         job.save_config()
-        _train(job, config, dataset, TrainState.at_start(config.train), {}, started)
+        _train(job, config, dataset, TrainState.at_start(config.train), {}, started, gives_verdict)
     return run
 
 
@@ -59,6 +67,7 @@ def resume_run(
     accept_changes: bool,
     started: float,
     ranks: ProcessGroup,
+    callback: Callback | None,
 ) -> None:
     """`more` is a further length, by dotted name. The caller holds the run's lock."""
     config.method.check(None)
@@ -82,7 +91,7 @@ def resume_run(
         if accept_changes and is_same_data:  # it has only moved
             write_text(run.config, restore.config_of(run, config.data.source).to_toml())
         return
-    job = build.make_job(run, config, dataset, setup, plan, ranks)
+    job = build.make_job(run, config, dataset, setup, plan, ranks, callback)
     _train(job, config, dataset, state, optimizer_state, started)
 
 
@@ -93,15 +102,40 @@ def _train(
     state: TrainState,
     optimizer_state: dict[str, Tensor],
     started: float,
+    gives_verdict: bool = True,
 ) -> None:
-    state.deduct_setup_time(time.monotonic() - started)
+    is_long = gives_verdict and state.ends - state.spent >= 120
+    state.deduct_setup_time(time.monotonic() - started + (verdict.SECONDS if is_long else 0))
     _announce(job, config, dataset, state)
     if job.ranks.world_size > 1:
         start = Checkpoint.of(job.plan, state, job.data_identity, optimizer_state)
         job.ranks.broadcast(StartMessage(job.run, config, start, extensions.serialize()))
-    loop.train(job, state, optimizer_state)
+    try:
+        loop.train(job, state, optimizer_state)
+    except BaseException as error:
+        if job.report.state == "Training":
+            with suppress(Exception):  # the crash itself is the news
+                job.report.write("Failed", state.share_spent, [repr(error)])
+        raise
     took = console.duration(state.seconds)
     console.say(f"Done: {state.images:,} images in {took}. See {job.run.report}")
+    if gives_verdict:
+        job.report.verdict = _verdict(job, config, dataset, state)
+        console.say("\n".join(job.report.verdict))
+        job.report.write("Finished", 1.0, job.report.notices)
+
+
+def _verdict(job: Job, config: RunConfig, dataset: ImageSet, state: TrainState) -> list[str]:
+    if state.images < JUDGED_FROM_IMAGES and state.seconds < JUDGED_FROM_SECONDS:
+        return [f"That is too short to judge. Next: {job.run.resume_command} --minutes 5"]
+    weights = config.method.frozen_weights(config.train.weights) or hub.cached_copy(
+        dinov2.REPOSITORY
+    )
+    try:
+        model = model_io.load(job.run, job.setup.device.type)
+        return verdict.verdict(job.run, model, dataset, state.images, state.seconds / 60, weights)
+    except (InputError, RuntimeError, MemoryError) as error:  # the run itself has gone well
+        return [f"The model could not be judged: {first_line(error)}"]
 
 
 def _store(dataset: ImageSet, run: Run, labelled: bool) -> None:
@@ -123,8 +157,4 @@ def _announce(job: Job, config: RunConfig, dataset: ImageSet, state: TrainState)
     length = (
         console.duration(left) if state.unit == "seconds" else console.counted(int(left), "image")
     )
-    precision = str(job.setup.dtype).removeprefix("torch.")
-    where = describe(job.setup.device)
-    if job.ranks.world_size > 1:
-        where = f"{job.ranks.world_size} × {where}"
-    console.say(f"Training {config.preset} for {length} on {where}, {precision}, in {job.run.path}")
+    console.say(f"Training {config.preset} for {length} on {job.report.device}, in {job.run.path}")

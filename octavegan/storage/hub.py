@@ -51,8 +51,7 @@ def download(
     """
     import huggingface_hub as hf
 
-    copies = (hf.try_to_load_from_cache(repository, name, revision=revision) for name in names)
-    cached = next((Path(copy) for copy in copies if isinstance(copy, str)), None)
+    cached = cached_copy(repository, names, revision)
     if cached and not revision:
         return cached
     console.say(f"Fetching {repository} from the Hugging Face hub.")
@@ -70,6 +69,15 @@ def download(
             return cached
         cause = _cause(error, revision)
     raise InputError(f"Cannot download {repository}. {cause}\n{remedy}".strip())
+
+
+def cached_copy(
+    repository: str, names: Sequence[str] = (MODEL_FILE,), revision: str | None = None
+) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    copies = (try_to_load_from_cache(repository, name, revision=revision) for name in names)
+    return next((Path(copy) for copy in copies if isinstance(copy, str)), None)
 
 
 def _cause(error: Exception, revision: str | None) -> str:

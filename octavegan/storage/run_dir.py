@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from filelock import FileLock, Timeout
+from PIL import Image
 
 from octavegan.errors import InputError
 from octavegan.storage.tensor_files import read_header
+from octavegan.utils import html
 from octavegan.utils.console import quoted
 from octavegan.utils.files import PARTIAL
 
@@ -47,6 +49,11 @@ class Run:
     @property
     def resume_command(self) -> str:
         return f"octavegan resume {quoted(str(self.path))}"
+
+    def _repr_html_(self) -> str:
+        grid = max(self.samples.glob("images*.png"), default=None)
+        text = html.pre(f"A run in {self.path}; see {self.report}")
+        return text + html.image(Image.open(grid)) if grid else text
 
     def best_record(self) -> dict[str, Any]:
         """How the best model was chosen. A damaged one has no record, and is simply replaced."""

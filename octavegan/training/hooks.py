@@ -1,11 +1,16 @@
 """What a run does between steps: logs, scores, draws and saves. Only rank 0 writes."""
 
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from octavegan.storage.image_files import to_image
 from octavegan.training import recovery
 from octavegan.training.checkpoint import Checkpoint
 from octavegan.training.clock import Clock
 from octavegan.training.job import Job
+from octavegan.training.reporting.callback import Progress
 from octavegan.training.reporting.log import Log
 from octavegan.training.reporting.progress import ProgressBar
 from octavegan.training.state import TrainState
@@ -47,23 +52,27 @@ class Hooks:
             self._prepare_sampler(step)
         elif now - self.last_log < job.log.seconds:
             return
-        self.record(step, mode, score)
-        if grid:
-            self._write_grid()
+        line = self.record(step, mode, score)
+        sheet = self._write_grid() if grid else None
         if keep:
             self._keep_snapshot()
         if save:
             self.save(step)
         self.report()
+        if job.callback and line:
+            picture = None if sheet is None else to_image(sheet)
+            job.callback(Progress(job.run, self.state.share_spent, line, picture))
 
-    def record(self, step: Step, mode: str, score: bool = False) -> None:
+    def record(self, step: Step, mode: str, score: bool = False) -> dict[str, Any] | None:
+        """Gives the line that it logs."""
         if not (stats := self.job.ranks.means(step.pop_stats())):
-            return
+            return None
         recovery.require_finite(stats.values())
         if score:
             was_collapsed = self.validator.collapsed
             stats |= self.validator.score()
             recovery.require_finite(stats.values())
+            self.bar.add_score(stats["quick_score"])
             if self.validator.collapsed and not was_collapsed:
                 console.say(f"Warning: {COLLAPSE_WARNING}")
         state = self.state
@@ -74,9 +83,8 @@ class Hooks:
             **stats,
             **({"retries": state.retries} if state.retries else {}),
         }
-        if self.log:
-            self.log.scalars(state.images, values, {"stage": step.stage.name, "mode": mode})
-        self.last_log = state.seconds
+        self.last_log, words = state.seconds, {"stage": step.stage.name, "mode": mode}
+        return self.log.scalars(state.images, values, words) if self.log else None
 
     def save(self, step: Step) -> None:
         job, plan = self.job, self.job.plan
@@ -113,16 +121,16 @@ class Hooks:
         if ending:
             self.job.report.write(ending, self.state.share_spent, notices)
         else:
-            self.job.report.update(self.state.share_spent, notices)
+            left = self.bar.seconds_left if len(self.bar.marks) > 1 else None
+            self.job.report.update(self.state.share_spent, notices, left)
 
     def close(self) -> None:
         if self.log:
             self.log.close()
 
-    def _write_grid(self) -> None:
-        if self.log:
-            self.log.grid(self.state.images, self.job.plan.sampler)
+    def _write_grid(self) -> np.ndarray | None:
         self.last_grid = self.state.seconds
+        return self.log.grid(self.state.images, self.job.plan.sampler) if self.log else None
 
     def _snapshots_due(self) -> int:
         return int(self.job.checkpoint.snapshots * self.state.share_spent)

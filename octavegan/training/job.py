@@ -11,6 +11,7 @@ from octavegan.core.plan import Plan, Setup
 from octavegan.distributed.group import ProcessGroup
 from octavegan.storage.run_dir import Run
 from octavegan.training.compile.background import Compiler
+from octavegan.training.reporting.callback import Callback
 from octavegan.training.reporting.report import Report
 from octavegan.training.settings import CheckpointSettings, LogSettings, TrainSettings
 
@@ -28,6 +29,7 @@ class Job:
     checkpoint: CheckpointSettings
     log: LogSettings
     compiler: Compiler | None
+    callback: Callback | None = None
     save_config: Callable[[], None]
     # Takes a path, the sampler's state, and further entries for the file's header.
     save_model: Callable[[Path, Mapping[str, Tensor], Mapping[str, Any]], None]

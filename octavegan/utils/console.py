@@ -62,7 +62,11 @@ def tracked(title: str, items: Iterable[T], total: int) -> Iterator[T]:
 
 
 def shows_bars() -> bool:
-    return console.is_terminal or console.is_jupyter
+    return console.is_terminal or in_notebook()
+
+
+def in_notebook() -> bool:
+    return console.is_jupyter
 
 
 def duration(seconds: float) -> str:

@@ -123,7 +123,34 @@ def test_the_report_stands_alone_and_keeps_names_as_text(photos):
     page = run.report.read_text("utf-8")
     assert "&lt;img src=x onerror=&#39;{{7*7}}&#39;&gt;.png</td><td>the file is empty" in page
     assert "<b>run" not in page
-    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:", "best."}
     assert page.count('class="frame"') == 3
-    for text in ("Finished", "Quick score", "Losses", "method.max_width", "<polyline"):
+    for text in (
+        "Finished",
+        "Quick score",
+        "Losses",
+        "method.max_width",
+        "<polyline",
+        "Samples of the best model",
+        "Real images",
+        "cpu (threads",
+        "<td>8x8</td>",
+    ):
         assert text in page
+
+
+def test_the_report_of_a_crash_does_not_say_training(photos):
+    def crash(progress):
+        page = progress.run.report.read_text("utf-8")
+        assert ">Training<" in page
+        assert page.count("Not begun") == 3
+        raise ZeroDivisionError("<oops>")
+
+    with pytest.raises(ZeroDivisionError):
+        train_tiny(photos, out="run", callback=crash)
+    page = (photos.parent / "run" / "report.html").read_text("utf-8")
+    assert (">Failed<" in page, "&lt;oops&gt;" in page, "location.reload" in page) == (
+        True,
+        True,
+        False,
+    )

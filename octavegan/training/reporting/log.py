@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from octavegan.core.sampler import Sampler
@@ -36,14 +37,17 @@ class Log:
                 path.unlink()
         return SummaryWriter(str(self.run.path), purge_step=images + 1, flush_secs=10)
 
-    def scalars(self, images: int, values: Mapping[str, float], words: Mapping[str, str]) -> None:
+    def scalars(
+        self, images: int, values: Mapping[str, float], words: Mapping[str, str]
+    ) -> dict[str, Any]:
         line = {"images": images, **words, **values, "format_version": FORMAT_VERSION}
         with self.run.log.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
         for name, value in values.items():
             self.board.add_scalar(name, value, images)
+        return line
 
-    def grid(self, images: int, sampler: Sampler) -> None:
+    def grid(self, images: int, sampler: Sampler) -> np.ndarray:
         """Always the same seeds. With classes, seeds take them in turn, so each has a column."""
         columns = min(max(GRID_PIXELS // max(sampler.size), 2), 10)
         if 0 < len(sampler.classes) <= columns:
@@ -51,6 +55,7 @@ class Log:
         sheet = make_grid(sampler.sample(range(columns**2)), columns)
         write_image(self.run.samples / f"images{images:09}.png", sheet)
         self.board.add_image("samples", sheet, images, dataformats="HWC")
+        return sheet
 
     def close(self) -> None:
         self.board.close()
