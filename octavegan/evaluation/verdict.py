@@ -17,7 +17,7 @@ from octavegan.utils.console import quoted
 
 SECONDS = 4.0  # that it takes, about
 SAMPLES, SEARCHED_SAMPLES, MOST_SEARCHED_REALS = 128, 200, 20_000
-COPYING = 0.05  # of the samples, beyond the share of reals that copy each other
+COPYING, NOISE = 0.05, 0.01  # of the samples, beyond the share of reals that copy each other
 SEEN_ENOUGH = 100  # passes over the images
 
 
@@ -77,8 +77,9 @@ def _copying(pair: Pair, device: torch.device) -> tuple[bool, str]:
     if pair.reals.available > MOST_SEARCHED_REALS:
         return False, "Copying: not checked in so large a set; `octavegan nearest` does that."
     found = search_copies(pair, SEARCHED_SAMPLES, None, device)
-    copies = found.copying_rate >= found.real_rate + COPYING
-    return copies, (
-        f"Copying: {'it copies' if copies else 'no sign of it'} ({found.copying_rate:.1%} of "
+    excess = found.copying_rate - found.real_rate
+    word = "it copies" if excess >= COPYING else "a little" if excess > NOISE else "no sign of it"
+    return excess >= COPYING, (
+        f"Copying: {word} ({found.copying_rate:.1%} of "
         f"samples are near copies; {found.real_rate:.1%} of your images copy another)."
     )
