@@ -112,6 +112,7 @@ def memory_limited(device: torch.device) -> Iterator[None]:
         yield
     finally:
         torch.cuda.set_per_process_memory_fraction(before, index)
+        torch.cuda.empty_cache()  # such as the graphs' pool, which nothing else could reuse
 
 
 def _index(device: torch.device) -> int:
