@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
@@ -68,11 +69,12 @@ def train(
     flags = _flags("train.", minutes=minutes, images=images, batch=batch, micro_batch=micro_batch)
     flags |= _flags("train.", device=device, weights=_absolute(weights)) | _flags("", seed=seed)
     flags |= _data_flags(size, classes, labels, fit)
-    inherited = transfer.inherited(from_model) if from_model else None
+    inherited = transfer.inherited(from_model) if from_model is not None else None
     file = expanded(config) if config else None
+    given = _own_settings(settings) | flags
 
     def composed(more: Mapping[str, object]) -> RunConfig:
-        return compose(preset, file, flatten(settings or {}) | flags | dict(more), inherited)
+        return _for_data(compose(preset, file, given | dict(more), inherited), data, given)
 
     def main(ranks: ProcessGroup) -> Run:
         # Whatever can be refused is refused before the images are decoded.
@@ -154,6 +156,8 @@ def retrain(
         raise InputError(f"All levels share {fixed[0]}. To change it, train a new run.")
     first, saved = restore.config_of(run, data), restore.checkpoint_of(run)
     dataset, _ = restore.data_of(run, first, saved, accept_changes=data is not None)
+    if data is None and first.data.source is None:  # so that the new run gets a copy of its own
+        dataset = replace(dataset, settings=dataset.settings.with_overrides({"source": None}))
     setup = build.make_setup(first.with_overrides({"train.device": "cpu"}), dataset)
     stages = build.make_plan(first, setup, fresh=False).stages
     if not (saved and saved.state.is_finished(stages)):
@@ -165,7 +169,7 @@ def retrain(
     length = {"minutes": share / 60} if unit == "seconds" else {"images": math.ceil(share)}
     start = _flags("start.", level=str(level), model=_absolute(run.model))
     flags = _flags("train.", minutes=minutes, images=images, batch=batch, device=device)
-    given = one_length(flatten(settings or {}) | flags | _flags("", seed=seed))
+    given = one_length(_own_settings(settings) | flags | _flags("", seed=seed))
     wanted = first.with_overrides(
         _flags("train.", **length) | start | {"seed": first.seed + 1} | given
     )
@@ -194,6 +198,23 @@ def inspect(
 def _flags(table: str, **values: object) -> dict[str, object]:
     """Those that are given, as settings by dotted name."""
     return {table + name: value for name, value in values.items() if value is not None}
+
+
+def _own_settings(settings: Mapping[str, object] | None) -> dict[str, Any]:
+    for name in (flat := flatten(settings or {})):
+        if name in ("format_version", "data.source") or name.startswith("start."):
+            raise InputError(f"A run records {name} by itself. Drop that setting.")
+    return flat
+
+
+def _for_data(config: RunConfig, data: Data, given: Mapping[str, object]) -> RunConfig:
+    """With paths that mean the same from any folder, and no label file of another run's data."""
+    labels, source = config.data.labels, config.data.source
+    is_other = not isinstance(data, str | os.PathLike) or _absolute(data) != source
+    if source and is_other and "data.labels" not in given:
+        labels = None
+    paths = {"data.labels": _absolute(labels), "train.weights": _absolute(config.train.weights)}
+    return config.with_overrides(paths)
 
 
 def _data_flags(

@@ -1,5 +1,6 @@
 """Typed, frozen settings, and the layers of TOML and dotted names that change them."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -88,9 +89,10 @@ class Settings(BaseModel):
         values = flatten(self.model_dump())
         for name in changes:
             if name not in values:
-                endings = [known for known in values if known.endswith(f".{name}")]
+                endings = [known for known in values if known.endswith("." + name.split(".")[-1])]
                 raise unknown("setting", name, endings or values)
-        return self.parse(nest(values | dict(changes)))
+        paths = {name: os.fspath(v) for name, v in changes.items() if isinstance(v, os.PathLike)}
+        return self.parse(nest(values | dict(changes) | paths))
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> Self:

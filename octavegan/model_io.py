@@ -49,6 +49,8 @@ def load(model: AnyPath, device: str = "auto", precision: str = "fp32") -> Sampl
 
 def located(model: AnyPath) -> Path:
     """A local run folder or file."""
+    if model == "":
+        raise InputError("The model's name is empty. Give a run folder or a .safetensors file.")
     return hub.fetch(os.fspath(model)) if hub.is_address(model) else expanded(model)
 
 
@@ -86,7 +88,8 @@ def _with_reading(config: ModelConfig, run: Run) -> ModelConfig:
     """The first models do not say how their images were read, but their run's folder does."""
     if "reading" in config.pictures.model_fields_set or not run.config.is_file():
         return config
-    data = read_toml(run.config).get("data", {})
+    data, start = (read_toml(run.config).get(table, {}) for table in ("data", "start"))
+    fine_tuned = "model" in start and "level" not in start
     reading = {"version": 1} | {name: data[name] for name in ("bits", "mirror") if name in data}
-    spec = config.pictures.model_copy(update={"reading": reading})
+    spec = config.pictures.model_copy(update={"reading": reading, "fine_tuned": fine_tuned})
     return config.model_copy(update={"pictures": spec})

@@ -14,6 +14,7 @@ class ImageSpec(Settings):
     uncropped: SizeSetting | None = None  # the size of the images, if it was trained on crops
     # The first models kept only a count of the images that they held out, and their set's digest.
     held_out: HeldOut | tuple[int, str] | None = None
+    fine_tuned: bool = False  # of such a model, as its run's folder tells
     reading: dict[str, Any] = {"version": 1}  # noqa: RUF012
 
     @property
@@ -24,7 +25,7 @@ class ImageSpec(Settings):
 
     @property
     def held_out_is_unseen(self) -> bool:
-        return self.held_out.unseen if isinstance(self.held_out, HeldOut) else True
+        return self.held_out.unseen if isinstance(self.held_out, HeldOut) else not self.fine_tuned
 
     def preparation(self) -> dict[str, Any]:
         """The data settings that prepare any image as the model's own were prepared."""

@@ -119,13 +119,11 @@ def evaluate(
     classes = _by_class(pair) if per_class else {}
     scorer = scored(pair, count, reals, wanted)
     for name, own in classes.items():
-        if min(own.fakes.available, own.reals.available) < 2:
+        if not own or min(own.fakes.available, own.reals.available) < 2:
             scorer.notes.append(f"The class {name} has under two images on a side, and no scores.")
-            continue
-        found = scored(own, max(count // len(classes), 2), reals, wanted - {"parzen"})
-        scorer.scores |= {f"{score}/{name}": value for score, value in found.scores.items()}
-        counts = f"{found.count} samples against {found.real_count} reals"
-        scorer.protocol.setdefault("classes", {})[name] = counts
+        elif wanted - {"parzen"}:
+            share = max(count // len(classes), 2)
+            scorer.add_class(name, scored(own, share, reals, wanted - {"parzen"}))
     protocol = {
         "samples": pair.fakes.describe() | {"count": scorer.count},
         "reals": pair.reals.describe() | {"count": scorer.real_count},
@@ -139,13 +137,15 @@ def evaluate(
     )
 
 
-def _by_class(pair: Pair) -> dict[str, Pair]:
+def _by_class(pair: Pair) -> dict[str, Pair | None]:
+    """None for a class that only one side has."""
     if not (shared := [name for name in pair.fakes.classes if name in pair.reals.classes]):
         raise InputError(
             f"--per-class needs classes that both sides have, and these have {pair.fakes.classes} "
             f"and {pair.reals.classes}. Give data with the same labels."
         )
-    return {name: Pair(pair.fakes.of_class(name), pair.reals.of_class(name)) for name in shared}
+    pairs = {name: Pair(pair.fakes.of_class(name), pair.reals.of_class(name)) for name in shared}
+    return {name: pairs.get(name) for name in (*pair.fakes.classes, *pair.reals.classes)}
 
 
 def default_count(device: torch.device) -> int:

@@ -1,13 +1,15 @@
 """Scores in plain words, each beside what the real images get under the same test."""
 
-from statistics import fmean
+from collections.abc import Sequence
+from statistics import fmean, variance
 from typing import NamedTuple
 
 from torch import Tensor
 
 from octavegan.metrics.distributions import precision_recall
 
-FEWEST = 8  # images in each half of the reals
+FEWEST = 32  # images or pairs a side. With fewer, blur passes for real and noise for a finding.
+SURE = 3.0  # standard errors
 GOOD, FAIR = 0.75, 0.3  # of what the reals get
 
 
@@ -50,19 +52,21 @@ class BesideReals(NamedTuple):
 
 def texture(distance: float, floor: float, name: str) -> str:
     ratio = distance / max(floor, 1e-9)
-    how = "near to" if ratio < 1.25 else "unlike" if ratio < 3 else "far from"
+    how = "near to" if ratio < 1.75 else "unlike" if ratio < 3 else "far from"
     return (
         f"Texture: the samples' is {how} your images' "
         f"({name} {distance:.3g}; real images get {floor:.3g}). This does not judge shapes."
     )
 
 
-def similarity(of_samples: float, of_reals: float) -> str:
-    gap = (1 - of_samples) / max(1 - of_reals, 1e-9)
-    how = (
-        "more alike than" if gap < 0.9 else "less alike than" if gap > 1.1 else "about as alike as"
-    )
+def similarity(of_samples: Sequence[float], of_reals: Sequence[float]) -> str:
+    """From each pair's MS-SSIM."""
+    found, usual = fmean(of_samples), fmean(of_reals)
+    error = sum(variance(pairs) / len(pairs) for pairs in (of_samples, of_reals)) ** 0.5
+    how = "not clearly more or less alike"
+    if abs(found - usual) > max(SURE * error, 0.02):
+        how = "more alike" if found > usual else "less alike"
     return (
-        f"Similarity: samples are {how} real images are to each other "
-        f"(MS-SSIM {of_samples:.2f}; real images get {of_reals:.2f})."
+        f"Similarity: samples are {how} than real images are "
+        f"(MS-SSIM {found:.2f}; real images get {usual:.2f})."
     )

@@ -94,9 +94,9 @@ def search_copies(
     crop = reals.dataset.settings.crop if reals.size == reals.own_size and not network else None
     crops = reals.dataset.view(reals.order, corners=True) if crop else None
     vectors = partial(_features, network) if network else _pixels
-    groups = torch.from_numpy(duplicate_groups(reals.dataset.view(reals.order))).to(device)
+    groups = torch.from_numpy(duplicate_groups(reals.dataset.view(reals.order)))
     if len(groups.unique()) < 3:  # such as textures, whose thumbnails are all alike
-        groups = torch.arange(len(groups), device=device)
+        groups = torch.arange(len(groups))
     rank, parts = min(RANK, len(groups.unique()) - 1), []
     for source, total in (fakes, count), (reals, probes):
         for start in range(0, total, QUERIES):

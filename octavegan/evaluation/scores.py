@@ -37,6 +37,18 @@ class Scorer:
     notes: list[str] = field(default_factory=list)
     verdict: list[str] = field(default_factory=list)
 
+    def add_class(self, name: str, own: "Scorer") -> None:
+        self.scores |= {f"{score}/{name}": value for score, value in own.scores.items()}
+        self.verdict += [f"{name}: {line}" for line in own.verdict]
+        counts = f"{own.count} samples against {own.real_count} reals"
+        if swd_counts := own.protocol.get("swd"):
+            counts += (
+                f" (SWD {swd_counts['images']} a side, its floor {swd_counts['floor_images']})"
+            )
+        self.protocol.setdefault("classes", {})[name] = counts
+        if min(own.count, own.real_count // 2) < explain.FEWEST:
+            self.notes.append(f"The class {name} has too few images for its scores to say much.")
+
     def swd(self) -> None:
         fakes, reals = self.pair.fakes, self.pair.reals
         count = min(self.count, self.real_count, swd.IMAGES)
@@ -53,7 +65,7 @@ class Scorer:
         for name, values in (("swd", levels), ("swd_floor", floors)):
             self.scores[name] = float(np.mean(list(values.values())))
             self.scores |= {f"{name}_{side}": value for side, value in values.items()}
-        if half == count:
+        if half == count >= explain.FEWEST:
             self.verdict.append(
                 explain.texture(self.scores["swd"], self.scores["swd_floor"], "SWD")
             )
@@ -79,7 +91,7 @@ class Scorer:
             ("msssim", self.pair.fakes, self.count),
             ("msssim_real", self.pair.reals, self.real_count),
         )
-        pairs = {}
+        pairs, each_pair = {}, []
         for name, source, count in sides:
             pairs[name], values = min(count // 2, msssim.PAIRS), []
             for pixels in source.batches(2 * pairs[name], self.device, "MS-SSIM"):
@@ -87,7 +99,9 @@ class Scorer:
                 with no_tf32():
                     values += msssim.msssim(images[::2], images[1::2]).tolist()
             self.scores[name] = float(np.mean(values))
-        self.verdict.append(explain.similarity(self.scores["msssim"], self.scores["msssim_real"]))
+            each_pair.append(values)
+        if min(pairs.values()) >= explain.FEWEST:
+            self.verdict.append(explain.similarity(*each_pair))
         self.protocol["msssim"] = {"pairs": pairs["msssim"], "real_pairs": pairs["msssim_real"]}
 
     def feature_metrics(self, network: FeatureExtractor, metrics: set[str]) -> None:

@@ -17,6 +17,7 @@ from octavegan.core.image_spec import ImageSpec
 from octavegan.core.sampler import Sampler
 from octavegan.data import cache, holdout
 from octavegan.data.decode import decode
+from octavegan.data.duplicates import duplicate_groups
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.errors import InputError, require_choice
 from octavegan.model_io import load
@@ -92,9 +93,17 @@ class DatasetSource(ImageSource):
         return self.dataset.classes
 
     def of_class(self, name: str) -> "DatasetSource":
-        own, is_in = copy(self), np.array([each == name for each in self.dataset.manifest.classes])
-        own.order, own.held_out = (rows[is_in[rows]] for rows in (self.order, self.held_out))
-        own.available = len(own.order)
+        is_in = np.array([each == name for each in self.dataset.manifest.classes])
+        return self._of(self.order[is_in[self.order]])
+
+    def distinct(self, count: int) -> "DatasetSource":
+        """One of each group of duplicates among its first so many."""
+        firsts = duplicate_groups(self.dataset.view(self.order[:count]))
+        return self._of(self.order[np.unique(firsts)])
+
+    def _of(self, rows: np.ndarray) -> "DatasetSource":
+        own = copy(self)
+        own.order, own.available = rows, len(rows)
         return own
 
     def held_out_pictures(self, count: int) -> np.ndarray:

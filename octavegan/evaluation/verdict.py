@@ -25,41 +25,49 @@ def verdict(
     run: Run, model: Sampler, dataset: ImageSet, images: int, minutes: float, dinov2: Path | None
 ) -> list[str]:
     """The run has seen so many `images` in so many `minutes`. `dinov2` are its weights."""
-    pair = model_pair(model, "", DatasetSource(dataset), seed=0)
-    folder, count = quoted(str(run.path)), int(min(SAMPLES, pair.reals.available // 2))
+    total = len(dataset.pixels) - len(dataset.held_out)
+    is_searched, folder = total <= MOST_SEARCHED_REALS, quoted(str(run.path))
+    reals = DatasetSource(dataset).distinct(total if is_searched else 4 * SAMPLES)
+    pair, count = model_pair(model, "", reals, seed=0), int(min(SAMPLES, reals.available // 2))
     look = f"Next: octavegan sample {folder}"
-    if count < explain.FEWEST:
-        return ["With so few images, a model can only learn them by heart.", look]
+    if count < 2:
+        return ["With so few different images, a model can only learn them by heart.", look]
 
     fakes, half, other = (
         QuickStats.of(source.batches(count, model.device, "Judging", start), model.size)
-        for source, start in ((pair.fakes, 0), (pair.reals, 0), (pair.reals, count))
+        for source, start in ((pair.fakes, 0), (reals, 0), (reals, count))
     )
-    beside = _beside_reals(pair, count, dinov2, model.device) if dinov2 else None
-    variety = fakes.variety(half, count)
-    lines = (
-        beside.lines("DINOv2")
-        if beside
-        else [
+    variety, beside = fakes.variety(half, count), None
+    if count < explain.FEWEST:
+        lines = [f"Likeness and variety take {2 * explain.FEWEST} different images to judge."]
+    elif dinov2 and (beside := _beside_reals(pair, count, dinov2, model.device)):
+        lines = beside.lines("DINOv2")
+    else:
+        lines = [
             explain.texture(fakes.distance(half), other.distance(half), "quick score"),
             f"Variety: samples differ from each other {variety:.0%} as much as your images do.",
         ]
+    copies, copying = (
+        False,
+        "Copying: not checked in so large a set; `octavegan nearest` does that.",
     )
-    copies, line = _copying(pair, model.device)
-    lines.append(line)
+    if is_searched:
+        copies, copying = _copying(pair, model.device)
 
     if variety < COLLAPSED_VARIETY:
         advice = "would hardly help: it has collapsed. Try another --seed, or a lower method.lr."
     elif copies:
         advice = "would make it copy more. Add images, or train for less."
-    elif images > SEEN_ENOUGH * pair.reals.available and beside and beside.is_good:
+    elif count < explain.FEWEST:
+        advice = "may help, but also make it copy. More images would help more."
+    elif images > SEEN_ENOUGH * total and beside and beside.is_good:
         advice = "would add little. More images would add more."
     else:
         advice = "would probably help."
         look += f", or octavegan resume {folder} --minutes {max(round(2 * minutes), 1)}"
     if copies and dataset.settings.source:
         look = f"Next: octavegan nearest {folder} {quoted(dataset.settings.source)}"
-    return [*lines, f"More minutes {advice}", look]
+    return [*lines, copying, f"More minutes {advice}", look]
 
 
 def _beside_reals(
@@ -74,12 +82,8 @@ def _beside_reals(
 
 
 def _copying(pair: Pair, device: torch.device) -> tuple[bool, str]:
-    if pair.reals.available > MOST_SEARCHED_REALS:
-        return False, "Copying: not checked in so large a set; `octavegan nearest` does that."
     found = search_copies(pair, SEARCHED_SAMPLES, None, device)
     excess = found.copying_rate - found.real_rate
     word = "it copies" if excess >= COPYING else "a little" if excess > NOISE else "no sign of it"
-    return excess >= COPYING, (
-        f"Copying: {word} ({found.copying_rate:.1%} of "
-        f"samples are near copies; {found.real_rate:.1%} of your images copy another)."
-    )
+    rates = f"{found.copying_rate:.1%} of samples are near copies; real images get"
+    return excess >= COPYING, f"Copying: {word} ({rates} {found.real_rate:.1%})."

@@ -20,7 +20,7 @@ from octavegan.inference import outputs
 from octavegan.inference.export import export
 from octavegan.metrics.features import KINDS
 from octavegan.model_io import load
-from octavegan.presets import one_length
+from octavegan.presets import RunConfig, one_length
 from octavegan.run.start import new_run
 from octavegan.storage import guard
 from octavegan.storage.image_files import table, write_image
@@ -60,7 +60,7 @@ def experiment(
 
     `minutes` are for everything, and `images` for each row. With neither, it has the paper's scale.
     """
-    started, seeds = started or time.monotonic(), list(dict.fromkeys(seeds))
+    started, seeds = started or time.monotonic(), list(dict.fromkeys(map(_seed, seeds)))
     require_choice("experiment", name, EXPERIMENTS)
     require_range("The number of seeds", len(seeds), 1, MAX_SEEDS)
     shortened = minutes is not None or images is not None
@@ -76,7 +76,7 @@ def experiment(
             "weights": str(expanded(weights).resolve()) if weights else None,
             "precision": precision,
             "small": shortened and not full and pick_device(device).type != "cuda",
-            "settings": json.loads(json.dumps(flatten(settings or {}))),
+            "settings": json.loads(json.dumps(flatten(settings or {}), default=str)),
         }
     )
     one_length({"train.minutes": minutes, "train.images": images})
@@ -89,6 +89,10 @@ def experiment(
     guard.check_own(folder.glob("*.*"))
     with locked(folder):
         return lab.run(seeds, started)
+
+
+def _seed(given: object) -> int:
+    return RunConfig().with_overrides({"seed": given}).seed
 
 
 @dataclass
@@ -119,8 +123,6 @@ class _Runner:
     def run(self, seeds: list[int], started: float) -> dict[str, Any]:
         for note in self.notes:
             console.say(note)
-        for seed in seeds:  # a bad one should not wait for its turn
-            self.setups[self.rows[0].name][0].with_overrides({"seed": seed})
         scale, done = self._scale(len(seeds), started), self._finished()
         nets = "small nets" if self.request.small else "the published nets"
         console.say(

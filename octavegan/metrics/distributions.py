@@ -17,7 +17,7 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
     root_a, root_b = _covariance_root(a, mean_a), _covariance_root(b, mean_b)
     # With Σ = RᵀR, the eigenvalues of Σ₁Σ₂ are those of this small symmetric matrix.
     cross = root_a @ root_b.T if len(root_a) <= len(root_b) else root_b @ root_a.T
-    shared = torch.linalg.eigvalsh(cross @ cross.T).clamp(min=0).sqrt().sum()
+    shared = torch.linalg.eigvalsh((cross @ cross.T).cpu()).clamp(min=0).sqrt().sum()
     spreads = root_a.square().sum() + root_b.square().sum() - 2 * shared
     return max(((mean_a - mean_b).square().sum() + spreads).item(), 0.0)
 
@@ -30,7 +30,7 @@ def _covariance_root(x: Tensor, mean: Tensor) -> Tensor:
     for block in x.split(BLOCK // x.shape[1]):
         centred = block - mean
         covariance.addmm_(centred.T, centred, alpha=1 / (len(x) - 1))
-    values, vectors = torch.linalg.eigh(covariance)
+    values, vectors = (part.to(x.device) for part in torch.linalg.eigh(covariance.cpu()))
     return values.clamp(min=0).sqrt()[:, None] * vectors.T
 
 

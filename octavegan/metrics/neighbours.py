@@ -42,7 +42,7 @@ def search(
     """
     centre, seen = queries.mean((0, 1)), 0  # dot products lose digits far from the origin
     flat, found = (queries - centre).flatten(0, 1), list[Neighbours]()
-    has_duplicates = groups.bincount()[groups] > 1
+    has_duplicates, groups = groups.bincount()[groups] > 1, groups.to(queries.device)
     for block in blocks:
         count, crops, _ = block.shape
         pairs = torch.cdist(flat, (block - centre).flatten(0, 1)).view(-1, 2, count, crops)

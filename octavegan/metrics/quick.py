@@ -15,6 +15,7 @@ from octavegan.utils.ops import from_pixels
 
 PATCHES, DIRECTIONS, THUMBNAIL_SIDE = 24, 96, 8
 FEW_IMAGES = 50
+DUPLICATE_SHARE = 0.02  # of the mean distance between reals
 COLLAPSED_VARIETY = 0.25
 
 
@@ -58,7 +59,8 @@ class QuickStats(NamedTuple):
         if count < FEW_IMAGES:
             found, usual = (stats.thumbnails.std(0).mean().item() for stats in (self, reals))
         else:
-            found, usual = (_spacing(stats.thumbnails[:count]) for stats in (self, reals))
+            found = _spacing(self.thumbnails[:count], 0.0)
+            usual = _spacing(reals.thumbnails[:count], DUPLICATE_SHARE)
         return found / usual if usual > 0.5 else 1.0  # the images themselves may be all alike
 
 
@@ -71,6 +73,8 @@ def _distance(fakes: Tensor, reals: Tensor) -> float:
     return swd.sliced_distance(fakes, reals, directions) / max(reals.std().item(), 1.0)
 
 
-def _spacing(thumbnails: Tensor) -> float:
-    vectors = thumbnails.flatten(1).double()
-    return torch.cdist(vectors, vectors).fill_diagonal_(torch.inf).min(1).values.mean().item()
+def _spacing(thumbnails: Tensor, duplicate_share: float) -> float:
+    """The mean distance to the nearest other that is no duplicate."""
+    distances = torch.cdist(vectors := thumbnails.flatten(1).double(), vectors)
+    distances[distances < duplicate_share * distances.mean()] = torch.inf
+    return distances.fill_diagonal_(torch.inf).amin(1).nan_to_num(posinf=0).mean().item()

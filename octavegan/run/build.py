@@ -101,6 +101,7 @@ def make_job(
             "digest": dataset.digest(config.data.classes),
             "classes": list(setup.image_spec.classes),
             "channels": setup.image_spec.channels,
+            "settings": config.data.model_dump(mode="json", include={"size", "crop", "holdout"}),
             "reading": dataset.reading(),
             "held_out": setup.image_spec.model_dump(mode="json")["held_out"],
             "held_out_rows": list(dataset.held_out),

@@ -52,6 +52,12 @@ def data_of(
     settings = config.data.with_overrides({"source": config.data.source or str(run.data.resolve())})
     if saved is None:
         return split.for_new_run(cache.prepare(settings), config)
+    for name, value in saved.data.get("settings", {}).items():
+        if settings.model_dump(mode="json")[name] != value:
+            raise InputError(
+                f"data.{name} was {value} when this run was saved. Undo the edit in {run.config}, "
+                "or change it in a new run with `train --from`."
+            )
     if config.data.source:  # a run's own copy is already prepared
         settings = settings.with_overrides(saved.data.get("reading", {}))
     dataset = cache.prepare(settings, saved.data["fingerprint"])

@@ -9,6 +9,7 @@ from octavegan.data.holdout import HeldOut
 from octavegan.data.imageset import ImageSet
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig
+from octavegan.utils import console
 
 
 def for_new_run(dataset: ImageSet, config: RunConfig) -> tuple[ImageSet, HeldOut | None]:
@@ -30,13 +31,15 @@ def for_resumed_run(
     """`identity` is what the checkpoint keeps of its data."""
     is_same = identity["digest"] == dataset.digest(config.data.classes)
     if "held_out" not in identity:  # the first checkpoints; equal data gives the same split
+        if config.data.holdout and not is_same:
+            console.say("This run did not record which images it held out, so it picks others.")
         inherited = config.start.model and not config.start.level
         return _recorded(holdout.chosen(dataset), unseen=is_same and not inherited)
     record = HeldOut.parse(identity["held_out"]) if identity["held_out"] else None
     if is_same:
         return holdout.holding(dataset, identity["held_out_rows"]), record
-    if rows := holdout.found(dataset, record):
-        return _holding_again(dataset, rows), record
+    if record and (rows := holdout.found(dataset, record)):
+        return _recorded(_holding_again(dataset, rows), record.unseen)
     return _recorded(holdout.chosen(dataset), unseen=False)
 
 

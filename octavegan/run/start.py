@@ -12,7 +12,7 @@ from torch import Tensor
 from octavegan import extensions, model_io
 from octavegan.data.imageset import ImageSet
 from octavegan.distributed.group import SINGLE_PROCESS, ProcessGroup
-from octavegan.errors import InputError, first_line
+from octavegan.errors import first_line
 from octavegan.evaluation import verdict
 from octavegan.layers import dinov2
 from octavegan.presets import RunConfig
@@ -134,7 +134,7 @@ def _verdict(job: Job, config: RunConfig, dataset: ImageSet, state: TrainState) 
     try:
         model = model_io.load(job.run, job.setup.device.type)
         return verdict.verdict(job.run, model, dataset, state.images, state.seconds / 60, weights)
-    except (InputError, RuntimeError, MemoryError) as error:  # the run itself has gone well
+    except Exception as error:  # whatever it is, the run itself has gone well
         return [f"The model could not be judged: {first_line(error)}"]
 
 

@@ -1,6 +1,7 @@
 """The run's clock and its stop signal, which read the same on every rank."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -47,9 +48,12 @@ def deferred_signals() -> Iterator[list[int]]:
     if is_main and hangup and signal.getsignal(hangup) != signal.SIG_IGN:  # as under nohup
         numbers.append(hangup)
 
+    was_terminal = os.isatty(2)
+
     def note(number: int, frame: FrameType | None) -> None:
-        if number == hangup:  # it often comes twice, and writing would now fail
-            console.quiet = True
+        if number == hangup:  # it often comes twice
+            if os.isatty(2) != was_terminal:
+                console.on_broken_pipe()
         elif received:
             raise KeyboardInterrupt
         received.append(number)

@@ -1,5 +1,6 @@
 """Notices and progress bars, on standard error. Text is never read as markup."""
 
+import os
 import re
 import shlex
 import sys
@@ -16,7 +17,15 @@ from octavegan.utils.files import printable
 T = TypeVar("T")
 Advance = Callable[..., None]  # takes the amount done, and perhaps a label and a detail
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody is listening any more, which is no reason to end a run."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # or exiting would fail
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:

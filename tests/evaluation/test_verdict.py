@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from scipy import ndimage
@@ -29,8 +30,8 @@ class Replay(Sampler):
         return self.images[picks * count + labels]
 
 
-def said(pixels, images=1000, weights=None):
-    dataset = octavegan.inspect(drawings()[:200])
+def said(pixels, images=1000, weights=None, data=None):
+    dataset = octavegan.inspect(drawings()[:200] if data is None else data)
     return "\n".join(
         verdict.verdict(Run(Path("my run")), Replay(pixels), dataset, images, 5, weights)
     )
@@ -51,8 +52,29 @@ def test_each_kind_of_model_gets_its_own_verdict(pixels, words):
     assert [word for word in words if word not in text] == [], text
 
 
+def test_duplicates_in_the_data_hide_neither_copying_nor_a_collapse():
+    data = np.concatenate([drawings()[:100], drawings()[:100, :, ::-1]] * 2)
+    assert "it copies" in said(drawings()[:100], data=data)
+    assert "it has collapsed" in said(drawings()[200:203], data=data)
+
+
+def test_a_small_set_is_checked_only_for_copies():
+    text = said(drawings()[:16], data=drawings()[:16])
+    assert ("take 64 different images" in text, "it copies" in text) == (True, True)
+
+
+def test_chance_is_not_put_into_words_as_a_difference():
+    def words(count, start):
+        sets = (drawings()[first : first + count] for first in (start, start + count))
+        return octavegan.evaluate(*sets, metrics="swd,msssim").protocol["verdict"]
+
+    assert words(16, 0) == []
+    for texture, similarity in (words(70, start) for start in range(0, 450, 150)):
+        assert ("near to" in texture, "not clearly" in similarity) == (True, True)
+
+
 def test_a_network_tells_blur_from_the_real_thing(monkeypatch):
-    monkeypatch.setattr(verdict, "SAMPLES", 24)
+    monkeypatch.setattr(verdict, "SAMPLES", 32)
     weights, fresh = dino_folder() / "model.safetensors", drawings()[200:]
     good = said(fresh, 10**6, weights)
     assert ("most samples pass" in good, "would add little" in good) == (True, True), good
@@ -75,16 +97,25 @@ def test_each_class_meets_its_own_reals():
     assert report.scores["swd/house"] > 3 * max(
         report.scores["swd/face"], report.scores["swd/flower"]
     )
-    assert report.protocol["classes"]["face"] == "50 samples against 50 reals"
+    assert (
+        report.protocol["classes"]["face"]
+        == "50 samples against 50 reals (SWD 50 a side, its floor 25)"
+    )
+    assert any("house has too few" in note for note in report.protocol["notes"])
     assert f"reals: {report.scores['swd_floor/face']:.4g}" in report.as_text()
+    renamed = [(image, name.replace("house", "House")) for image, name in reals[:30]]
+    notes = octavegan.evaluate(Replay(pixels, names), renamed, per_class=True, **options).protocol[
+        "notes"
+    ]
+    assert sum("no scores" in note for note in notes) == 2
     with pytest.raises(InputError, match="classes that both sides have"):
         octavegan.evaluate(pixels, reals, per_class=True, **options)
 
 
 def test_a_run_ends_with_its_verdict_on_the_terminal_and_in_its_report(capsys, monkeypatch):
-    assert "too short to judge" in train_tiny(drawings()[:40]).report.read_text("utf-8")
+    assert "too short to judge" in train_tiny(drawings()[:80]).report.read_text("utf-8")
     monkeypatch.setattr("octavegan.run.start.JUDGED_FROM_IMAGES", 1)
-    run = train_tiny(drawings()[:40])
+    run = train_tiny(drawings()[:80])
     ending = capsys.readouterr().err.splitlines()[-5:]
     assert [line.split()[0] for line in ending] == [
         "Texture:",

@@ -94,7 +94,7 @@ def test_the_split_outlasts_added_removed_and_renamed_files(trained_on):
         octavegan.resume(run, images=4, data=data)
         assert np.array_equal(np.flatnonzero(~trained_on(images)), held)
         assert trained_on(blocks(9, seed=1)).all()
-    assert parzen(run, "set") == ("held out", 5)
+    assert parzen(run, "set") == ("held out", 6)  # with the new mirror image
 
 
 @pytest.mark.parametrize("size", [16, 32])
@@ -138,3 +138,19 @@ def test_the_tree_finds_the_duplicates_that_comparing_all_pairs_does():
     expected = first_duplicates(thumbnails_of(images, np.arange(len(images))))
     assert duplicate_groups(images).tolist() == expected.tolist()
     assert expected[600:].max() < 50
+
+
+def test_a_held_out_image_that_came_back_as_a_jpeg_is_no_longer_claimed(trained_on):
+    run = train_tiny(saved(images := blocks(60)), HOLD, images=4)
+    shutil.copytree("set", "other")
+    for row in np.flatnonzero(~trained_on(images))[:3]:
+        Image.fromarray(images[row]).save(f"other/a{row:03}.jpg", quality=95)
+        Path(f"other/a{row:03}.png").unlink()
+    assert parzen(octavegan.resume(run, data="other", images=4).latest, "set") == ("held out", 3)
+
+
+def test_an_edit_of_the_split_is_named():
+    run = train_tiny(blocks(60), images=4)
+    run.config.write_text(run.config.read_text().replace("holdout = 0", "holdout = 6"))
+    with pytest.raises(InputError, match=r"data\.holdout was 0"):
+        octavegan.resume(run, images=4)

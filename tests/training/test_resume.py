@@ -437,3 +437,10 @@ def test_under_nohup_a_hangup_is_ignored(photos, at_images):
 def test_the_resume_command_suits_windows(path, typed, monkeypatch):
     monkeypatch.setattr("octavegan.utils.console.sys", types.SimpleNamespace(platform="win32"))
     assert Run(path).resume_command == f"octavegan resume {typed}"
+
+
+def test_a_closed_pipe_does_not_end_a_run(photos):
+    command = [*COMMAND, "train", photos, "--out=run", "--images=64", *TINY_FLAGS]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+    assert (process.returncode, read_log(Run(photos.parent / "run"))[-1]["images"]) == (0, 64)
