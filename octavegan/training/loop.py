@@ -39,6 +39,8 @@ def train(job: Job, state: TrainState, optimizer_state: dict[str, torch.Tensor])
                 trainer.hooks.report(ending, str(stop))
             raise
         trainer.hooks.report("Finished")
+        if trainer.clock.signal:  # or a loop over several runs would go on to the next
+            raise Interrupted("Stopped. The run had just finished.", trainer.clock.signal)
 
 
 class _Trainer:

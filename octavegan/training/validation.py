@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from octavegan.core.plan import Stage
-from octavegan.metrics.quick import QuickStats
+from octavegan.metrics.quick import COLLAPSED_VARIETY, QuickStats
 from octavegan.storage.tensor_files import read_tensors
 from octavegan.training.job import Job
 from octavegan.training.state import TrainState
@@ -23,7 +23,6 @@ TIME_SHARE = 0.035
 EXACT_IMAGES_PER_SAMPLE = 40
 # The score is noisy, and blind to much that goes on improving, so a later model wins a near tie.
 TOLERANCE = 1.15
-COLLAPSED_VARIETY = 0.25
 COLLAPSE_WARNING = (
     "The generator has collapsed: its pictures are far more alike than yours. If that lasts, "
     "train again with another --seed, a lower method.lr or a larger --batch."
