@@ -8,6 +8,7 @@ from typer import Argument, Option
 import octavegan
 from octavegan.cli import flags
 from octavegan.cli.common import Overwrite, destination, keywords, parse_seeds, result
+from octavegan.errors import InputError
 from octavegan.utils import console
 from octavegan.utils.files import expanded
 
@@ -31,14 +32,36 @@ def _chosen(latents: list[Path] | None, seeds: str | None, default: str) -> list
     return [*map(octavegan.Latent.load, latents or []), *numbers]
 
 
+def _seed_or_latent(flag: str, text: str) -> "Seed":
+    if text.strip().isdecimal():
+        return parse_seeds(text)[0]
+    if not (text and expanded(text).exists()):
+        raise InputError(f"{flag} takes a seed, such as 7, or a latent's file, and not {text!r}.")
+    return octavegan.Latent.load(text)
+
+
 def sample(
     model: flags.Model,
-    seeds: Annotated[str | None, _seeds("0-63")] = None,
+    seeds: Annotated[str | None, _seeds("0-63, or 0-15 with --near")] = None,
     out: Annotated[
         Path | None,
         Option(help="A folder for one file per seed, or GRID.png. Default: a new grid."),
     ] = None,
     beside: Annotated[str | None, Option(help="Real images, for a row above the grid.")] = None,
+    near: Annotated[
+        str | None, Option(metavar="SEED", help="Variations of this seed or latent, one per seed.")
+    ] = None,
+    spread: Annotated[float | None, Option(help="How far variations go. Default: 0.7.")] = None,
+    mix: Annotated[
+        str | None, Option(metavar="A,B", help="A's layout with B's colour and texture.")
+    ] = None,
+    per_class: Annotated[
+        int | None, Option(help="So many of each class: a folder for each, or a row.")
+    ] = None,
+    columns: Annotated[int | None, Option(help="Of the grid. Default: near a square.")] = None,
+    gap: Annotated[int, Option(help="Pixels between the grid's pictures.")] = 2,
+    scale: Annotated[int, Option(help="Enlarge so many times, by repeating pixels.")] = 1,
+    captions: Annotated[bool, Option("--captions", help="Write its seed under each.")] = False,
     latents: Latents = None,
     class_name: flags.ClassName = None,
     truncation: Truncation = 1.0,
@@ -49,7 +72,13 @@ def sample(
 ) -> None:
     """Draw pictures from a trained model."""
     options = keywords(locals(), *MODEL_AND_SEEDS)
-    chosen = _chosen(latents, seeds, "0-63")
+    chosen = None
+    if seeds is not None or latents or (mix is None and per_class is None):
+        chosen = _chosen(latents, seeds, "0-63" if near is None else "0-15")
+    if near is not None:
+        options["near"] = _seed_or_latent("--near", near)
+    if mix is not None:
+        options["mix"] = [_seed_or_latent("--mix", part) for part in mix.split(",")]
     sampler = octavegan.load(model, device or "auto", precision)
     with destination(out, "samples.png") as out:
         octavegan.write_samples(sampler, chosen, out, **options)
@@ -60,11 +89,16 @@ def interpolate(
     model: flags.Model,
     seeds: Annotated[str | None, _seeds("0-3")] = None,
     out: Annotated[
-        Path | None, Option(help="A looping .mp4 or .gif, or a .png strip. Default: a new .mp4.")
+        Path | None,
+        Option(help="An .mp4, a .gif, a folder of frames or a .png strip. Default: a new .mp4."),
     ] = None,
     latents: Latents = None,
     frames: Annotated[
         int | None, Option(help="From one seed to the next. Default: 40, or 8 in a strip.")
+    ] = None,
+    fps: Annotated[float | None, Option(help="Frames a second. Default: 25.")] = None,
+    scale: Annotated[
+        int | None, Option(help="Enlarge so many times. Default: a film to 256 px or more.")
     ] = None,
     vary: Annotated[str, Option(help="Which scales change: both, coarse or fine.")] = "both",
     levels: Annotated[
@@ -161,4 +195,22 @@ def export(
     result(str(out))
 
 
-COMMANDS = [sample, interpolate, levels, refine, project, export]
+def explore(
+    model: flags.Model,
+    port: Annotated[
+        int | None, Option(help="0 takes any free one. Default: 8001, if it is free.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="For favourites and what you save. Default: MODEL-explored, beside the model."),
+    ] = None,
+    device: flags.Device = None,
+) -> None:
+    """Browse a model's pictures, vary and mix them, and make loops, in a local page."""
+    given = keywords(locals())
+    from octavegan.explore.server import serve
+
+    serve(**given, on_ready=result)
+
+
+COMMANDS = [explore, sample, interpolate, levels, refine, project, export]

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from html import escape
+from itertools import groupby
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from octavegan.core.colour_transfer import recoloured
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.latent import MAX_SEED, Latent, Seed, listed
-from octavegan.errors import InputError, require_choice, require_range
+from octavegan.core.latent import MAX_TRUNCATION, Latent, Seed, listed, rendering_of
+from octavegan.core.latent_space import LatentSpace
+from octavegan.core.samples import Samples
+from octavegan.errors import InputError, require_range
+from octavegan.storage.image_files import data_url
 from octavegan.utils.arguments import checked, described
+from octavegan.utils.console import counted
 from octavegan.utils.devices import no_tf32, sampling_batch
 from octavegan.utils.ops import to_pixels
-from octavegan.utils.parallel import in_parallel
 
 W_AVG_SAMPLES, W_AVG_CLASSES = 256, 4  # latents for each class, and classes at a time
-MAX_TRUNCATION = 4
-THREADED_NOISE = 2**14  # values per seed, from which drawing them in parallel pays
 
 
 class Level(NamedTuple):
@@ -36,7 +41,12 @@ def nlerp(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
     return length * nn.functional.normalize(torch.lerp(start, end, share), dim=1)
 
 
-class Sampler(nn.Module):
+def eased(share: Tensor) -> Tensor:
+    """From 0 to 1, mostly near the middle, to keep a blend of two pictures brief."""
+    return share**3 / (share**3 + (1 - share) ** 3)
+
+
+class Sampler(LatentSpace):
     """G_ema, the generator with averaged weights, as users and metrics see it.
 
     Subclasses give `generate(noise, labels)`: a deterministic map from N(0, 1) noise
@@ -44,11 +54,8 @@ class Sampler(nn.Module):
     """
 
     def __init__(self, spec: ImageSpec, noise_size: int) -> None:
-        super().__init__()
-        self.size, self.channels, self.classes = (spec.size, spec.channels, spec.classes)
-        self.image_spec, self.noise_size = spec, noise_size
-        # The first so many values decide what is shown. Any others only add detail.
-        self.latent_size = noise_size
+        super().__init__(noise_size, spec.classes)
+        self.size, self.channels, self.image_spec = spec.size, spec.channels, spec
         self.precision: torch.dtype | None = None  # of its layers, if not that of the noise
         self.model_config: dict[str, Any] = {}  # the settings that it was loaded with
         self.path: Path | None = None  # the file that it was loaded from
@@ -77,12 +84,17 @@ class Sampler(nn.Module):
         """The picture at each size, from the coarsest."""
         return [Level(self(noise, labels))]
 
-    def generate_truncated(
-        self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor
-    ) -> Tensor:
-        """With the truncation trick, and the fine scales mixed in from the noise `fine`."""
-        latents, rest = noise[:, : self.latent_size], fine[:, self.latent_size :]
+    def generate_truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
+        """With the truncation trick."""
+        latents, rest = noise.tensor_split([self.latent_size], 1)
         return self(torch.cat([truncation * latents, rest], 1), labels)
+
+    def generate_mixed(
+        self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor, fine_labels: Tensor
+    ) -> Tensor:
+        """With the fine scales of the noise `fine`."""
+        mixed = torch.cat([noise[:, : self.latent_size], fine[:, self.latent_size :]], 1)
+        return self.generate_truncated(mixed, labels, truncation)
 
     def truncate(
         self, mapping: Callable[[Tensor, Tensor], Tensor], noise: Tensor, labels: Tensor, psi: float
@@ -117,48 +129,13 @@ class Sampler(nn.Module):
         """Keeps the named, untrained weights from spoiling what the trained ones draw."""
 
     def interpolate_latents(
-        self, start: Tensor, end: Tensor, share: Tensor, labels: Tensor
+        self, start: Tensor, end: Tensor, share: Tensor, end_labels: Tensor, labels: Tensor
     ) -> Tensor:
-        """Latents `share` [N, 1] of the way from one to another."""
+        """Latents `share` [N, 1] of the way from one to another, to be drawn with `labels` [N].
+
+        `end_labels` [2] are the classes of the two ends.
+        """
         return nlerp(start, end, share)
-
-    @checked
-    def draw(self, seeds: Iterable[Seed], variant: int = 0) -> Tensor:
-        """The noise of each seed, [N, noise_size], on the CPU. Each variant is independent."""
-        require_range("variant", variant, 0, MAX_SEED)
-        some = listed(seeds)
-        noise = np.empty((len(some), self.noise_size), np.float32)
-
-        def fill(rows: np.ndarray) -> None:
-            # RandomState is the one stream that NumPy promises never to change.
-            stream = np.random.RandomState()
-            for row in rows:
-                noise[row] = self._noise_of(some[row], variant, stream)
-
-        if self.noise_size < THREADED_NOISE:
-            fill(np.arange(len(some)))
-        else:
-            list(in_parallel(fill, np.arange(len(some))[:, None]))
-        return torch.from_numpy(noise)
-
-    @checked
-    def labels(self, seeds: Iterable[Seed], class_name: str | None = None) -> Tensor:
-        """The named class for all. With no name, a latent has its own and seeds take turns."""
-        seeds = listed(seeds)
-        if class_name is not None:
-            return torch.full((len(seeds),), self._index_of(class_name))
-        return torch.tensor([self._label_of(seed) for seed in seeds], dtype=torch.int64)
-
-    def _label_of(self, seed: Seed) -> int:
-        if not isinstance(seed, Latent):
-            return seed % max(len(self.classes), 1)
-        return 0 if seed.class_name is None else self._index_of(seed.class_name)
-
-    def _index_of(self, class_name: str) -> int:
-        if not self.classes:
-            raise InputError("This model has no classes. Drop --class, or train with --classes.")
-        require_choice("class", class_name, self.classes)
-        return self.classes.index(class_name)
 
     @checked
     def batch_size(self, requested: int | None = None) -> int:
@@ -171,22 +148,43 @@ class Sampler(nn.Module):
     @checked
     def sample(
         self,
-        seeds: Iterable[Seed],
+        seeds: Iterable[Seed] | None = None,
         *,
         class_name: str | None = None,
         batch: int | None = None,
         truncation: float = 1.0,
-    ) -> np.ndarray:
-        """One uint8 picture per seed, [N, H, W, C]."""
+        near: Seed | None = None,
+        spread: float | None = None,
+        mix: Iterable[Seed] | None = None,
+        per_class: int | None = None,
+    ) -> Samples:
+        """One uint8 picture per seed, [N, H, W, C]. With `near`, each is a variation of that one.
+
+        In place of seeds, `mix=(a, b)` gives a's layout with b's colour and texture, and
+        `per_class=n` the first n seeds of each class.
+        """
         require_range("--truncation", truncation, 0, MAX_TRUNCATION)
-        self.labels([], class_name)
-        seeds, done = listed(seeds), 0
-        pictures = np.empty((len(seeds), *reversed(self.size), self.channels), np.uint8)
+        groups = self.groups(seeds, class_name, near, spread, mix, per_class)
+        numbers = [s if isinstance(s, int) else None for _, group in groups for s in group]
+        pictures = np.empty((len(numbers), *reversed(self.size), self.channels), np.uint8)
+        batch, done = self.batch_size(batch), 0
         with self.keeping_means():
-            for noise, labels in self.batches(seeds, class_name, batch):
-                pictures[done : done + len(noise)] = self.render(noise, labels, truncation)
-                done += len(noise)
-        return pictures
+            for name, group in groups:
+                for some in (group[at : at + batch] for at in range(0, len(group), batch)):
+                    varied = some if near is None else self.variations(near, some, spread, name)
+                    pictures[done : done + len(some)] = self._pictures(varied, name, truncation)
+                    done += len(some)
+        return Samples.of(pictures, numbers)
+
+    def _pictures(
+        self, seeds: Iterable[Seed], class_name: str | None, truncation: float
+    ) -> np.ndarray:
+        images = []
+        for (own, style), group in groupby(seeds, rendering_of):
+            alike = list(group)
+            noise, labels = self.draw(alike), self.labels(alike, class_name)
+            images.append(self.render_float(noise, labels, truncation, own=own, style=style))
+        return to_pixels(torch.cat(images)).cpu().numpy()
 
     @checked
     def batches(
@@ -198,20 +196,47 @@ class Sampler(nn.Module):
             some = seeds[start : start + batch]
             yield self.draw(some).to(self.device), self.labels(some, class_name).to(self.device)
 
-    @torch.no_grad()
     @checked
     def render(
         self, noise: Tensor, labels: Tensor, truncation: float = 1.0, fine: Tensor | None = None
     ) -> np.ndarray:
         """One batch of noise and labels, from any device, as uint8 pictures [N, H, W, C]."""
+        return to_pixels(self.render_float(noise, labels, truncation, fine)).cpu().numpy()
+
+    @torch.no_grad()
+    def render_float(
+        self,
+        noise: Tensor,
+        labels: Tensor,
+        truncation: float,
+        fine: Tensor | None = None,
+        own: float = 1.0,
+        style: Latent | None = None,
+    ) -> Tensor:
+        """Images [N, C, H, W]. `own` and `style` are a `Latent`'s truncation and style."""
         require_range("--truncation", truncation, 0, MAX_TRUNCATION)
         self._check_inputs(noise, labels)
-        noise, labels = noise.to(self.device), labels.to(self.device)
+        noise, labels, psi = noise.to(self.device), labels.to(self.device), truncation * own
         with no_tf32():
-            images = self.generate_truncated(
-                noise, labels, truncation, noise if fine is None else fine.to(noise)
-            )
-        return to_pixels(images).cpu().numpy()
+            if style is not None:
+                self._require_mixing()
+                fine, its_label = next(self.batches([style]))
+                like = self.generate_truncated(fine, its_label, truncation * style.truncation)
+                fine, fine_labels = fine.expand_as(noise), its_label.expand_as(labels)
+                return recoloured(self.generate_mixed(noise, labels, psi, fine, fine_labels), like)
+            if fine is not None:
+                return self.generate_mixed(noise, labels, psi, fine.to(noise), labels)
+            return self.generate_truncated(noise, labels, psi)
+
+    def _repr_html_(self) -> str:
+        """For a notebook: what it is, and its first few pictures."""
+        facts = [self.model_config.get("preset", type(self).__name__), f"{self.size} px"]
+        facts.append(counted(sum(p.numel() for p in self.parameters()), "weight"))
+        if self.classes:
+            facts.append("classes: " + shorten(", ".join(self.classes), 200))
+        count = min(max(1024 // self.size.width, 1), 16)
+        sheet = data_url(self.sample(range(count))._repr_png_() or b"")
+        return f'<p>{escape(" · ".join(facts))}</p><img src="{sheet}" alt="Its first seeds">'
 
     def _check_inputs(self, noise: object, labels: object) -> None:
         is_real = isinstance(noise, Tensor) and noise.is_floating_point()
@@ -232,17 +257,3 @@ class Sampler(nn.Module):
         if labels.is_cpu and not torch.compiler.is_compiling() and len(labels):
             for label in labels.aminmax():
                 require_range("Label", int(label), 0, len(self.classes) - 1)
-
-    def _noise_of(self, seed: Seed, variant: int, stream: np.random.RandomState) -> np.ndarray:
-        if not isinstance(seed, Latent):
-            stream.seed([seed, variant] if variant else seed)
-        elif seed.noise.shape != (self.noise_size,):
-            raise InputError(
-                f"That latent has {seed.noise.numel():,} values, and this model takes "
-                f"{self.noise_size:,}. Project the picture with this model."
-            )
-        elif variant:
-            stream.seed([0, variant])
-        else:
-            return seed.noise.float().numpy(force=True)
-        return stream.standard_normal(self.noise_size)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from octavegan.core.latent import Seed, some_of
+from octavegan.core.latent import Seed, rendering_of, some_of
 from octavegan.core.sampler import Level, Sampler
 from octavegan.data.arrays import as_array
 from octavegan.data.single import AnyImage, pixels_of, side_of
@@ -35,6 +35,7 @@ def levels(
     With several `draws`, a seed has that many rows, which share only their coarse start.
     """
     model, seeds = opened(model), some_of(seeds)
+    require_unedited(seeds)
     if draws < 1:
         raise InputError(f"{draws} draws are impossible. Use 1 or more.")
     if draws > 1 and model.latent_size == model.noise_size:
@@ -43,6 +44,14 @@ def levels(
             "would be the same. Drop --draws."
         )
     return columns_of(model, _drawn(model, seeds, draws, class_name), len(seeds) * draws, True)
+
+
+def require_unedited(seeds: Iterable[Seed]) -> None:
+    if any(rendering_of(seed) != (1, None) for seed in seeds):
+        raise InputError(
+            "Levels are shown without truncation or mixing, and that latent has one of them. "
+            "Give a seed or a projected latent."
+        )
 
 
 def _drawn(

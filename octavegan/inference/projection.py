@@ -1,6 +1,7 @@
 """Finds the noise whose picture is nearest to a given one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -42,16 +43,21 @@ class Projection:
 
 @checked
 def project(
-    model: AnyModel, image: AnyImage | Tensor, *, steps: int = STEPS, class_name: str | None = None
+    model: AnyModel,
+    image: AnyImage | Tensor,
+    *,
+    steps: int = STEPS,
+    class_name: str | None = None,
+    on_step: Callable[[int], object] | None = None,
 ) -> Projection:
-    """Without a `class_name`, the class is searched for too."""
+    """Without a `class_name`, the class is searched for too. `on_step` is told the steps done."""
     require_range("--steps", steps, 1, MAX_STEPS)
     model, image = opened(model), as_array(image) if isinstance(image, Tensor) else image
     pixels = pixels_of(image, model.image_spec.data_settings())
     target = from_pixels(torch.tensor(pixels[None], device=model.device))
 
     with no_tf32(), console.progress_bar("Projecting", steps) as advance:
-        search, trial = _Search(model, target, advance), int(TRIAL_SHARE * steps)
+        search, trial = _Search(model, target, on_step or advance), int(TRIAL_SHARE * steps)
         noise, labels = search.best_seeds(class_name)
         # Noise maps come last, or they would patch up a latent that is wrong.
         noise = search.descend(noise, labels, trial, rough=True)
@@ -70,7 +76,7 @@ def mark_of(model: Sampler, image: object, steps: int, class_name: str | None) -
 class _Search:
     model: Sampler
     target: Tensor  # [1, C, H, W]
-    advance: console.Advance
+    advance: Callable[[int], object]
     steps_done: int = 0
 
     def errors(self, noise: Tensor, labels: Tensor, rough: bool = True) -> Tensor:

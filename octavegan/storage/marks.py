@@ -100,6 +100,8 @@ def _software(path: Path) -> str | None:
 
         with av.open(f"file:{path}", format="mp4") as movie:
             return movie.metadata.get("comment")
+    if suffix == ".json":
+        return json.loads(path.read_bytes())["software"]
     if suffix == ".onnx":
         import onnx_ir
 

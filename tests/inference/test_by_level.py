@@ -65,7 +65,7 @@ def test_levels_that_have_not_trained_only_enlarge(lapgan):
     assert not np.array_equal(columns["14x14"], columns["14x14 upsampled"])
 
 
-def test_a_lapgan_walk_moves_the_base_linearly_and_holds_the_planes(lapgan):
+def test_a_lapgan_walk_moves_the_base_linearly_and_its_planes_without_flicker(lapgan):
     seen = []
     for generator in lapgan.generators:
         generator.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
@@ -73,8 +73,10 @@ def test_a_lapgan_walk_moves_the_base_linearly_and_holds_the_planes(lapgan):
     z, *planes = seen
     ends = 2 * torch.special.ndtr(lapgan.draw([1, 2])[:, :8]) - 1
     torch.testing.assert_close(z, torch.lerp(*ends, torch.linspace(0, 1, 5)[:, None]))
-    assert all((plane == plane[0]).all() for plane in planes)
-    assert close(frames[:1], lapgan.sample([1]))
+    for plane in planes:
+        assert plane.diff(dim=0).std() < 0.4 * (plane[-1] - plane[0]).std()
+        assert plane.std(1).min() > 0.9 * plane.std(1).max()
+    assert close(frames[::4], lapgan.sample([1, 2]))
 
 
 def test_a_walk_passes_through_its_seeds_and_loops(pggan):
@@ -86,7 +88,7 @@ def test_a_walk_passes_through_its_seeds_and_loops(pggan):
 def test_films_hold_the_walk(pggan, tmp_path):
     expected = octavegan.interpolate(pggan, [1, 2], frames=5, loop=True).astype(int)
     for name in ("walk.mp4", "walk.gif"):
-        outputs.write_walk(pggan, [1, 2], tmp_path / name, frames=5)
+        octavegan.write_walk(pggan, [1, 2], tmp_path / name, frames=5)
         with av.open(tmp_path / name) as film:
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)])
         assert np.abs(frames[:, 8::16, 8::16] - expected).mean() < 3
@@ -117,8 +119,8 @@ def test_bad_requests_are_refused(lapgan, pggan, tmp_path):
         "uint8": lambda: octavegan.refine(lapgan, np.full((8, 8, 3), 9.0)),
         "would be lost": lambda: outputs.write_refined(lapgan, image, [0], image, None, None),
         "two seeds": lambda: octavegan.interpolate(pggan, [1]),
-        "--frames": lambda: outputs.write_walk(pggan, [1, 2], image, frames=0),
-        r"\.mp4": lambda: outputs.write_walk(pggan, [1, 2], tmp_path / "a.avi"),
+        "--frames": lambda: octavegan.write_walk(pggan, [1, 2], image, frames=0),
+        r"\.mp4": lambda: octavegan.write_walk(pggan, [1, 2], tmp_path / "a.avi"),
         "megapixels": lambda: outputs.write_levels(lapgan, range(10**5), image, 1, None),
     }.items():
         with pytest.raises(InputError, match=message):

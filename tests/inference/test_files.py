@@ -78,6 +78,20 @@ def test_pixel_art_stays_sharp_in_films(side, factor):
     assert np.array_equal(gif, expected.repeat(scale, 1).repeat(scale, 2))
 
 
+@pytest.mark.parametrize(("side", "scale", "fps"), [(16, 3, 12), (15, 1, 29.97), (16, 2, 30)])
+def test_a_film_has_the_pace_and_scale_that_are_asked_for(side, scale, fps):
+    model = Sprites(side)
+    expected = octavegan.interpolate(model, [0, 1], frames=6, loop=True, scale=scale).astype(int)
+    assert expected.shape == (12, side * scale, side * scale, 3)
+    for name in ("walk.mp4", "walk.gif"):
+        octavegan.write_walk(model, [0, 1], name, frames=6, fps=fps, scale=scale)
+        assert np.abs(frames_of(name) - expected).max() < 40  # the colours are 200 apart
+        with av.open(name) as film:
+            assert film.duration / 1e6 == pytest.approx(12 / fps, abs=0.006)
+    with pytest.raises(octavegan.InputError, match="--fps 50"):
+        octavegan.write_walk(model, [0, 1], "quick.gif", fps=60)
+
+
 def test_pixel_art_stays_sharp_in_sheets():
     model = Sprites(16)
     for name, error in {"a.png": 0, "a.webp": 0, "a.jpg": 4}.items():

@@ -50,7 +50,7 @@ def test_a_walk_passes_through_latents_with_their_planes_and_class(preset):
     frames = octavegan.interpolate(model, latents, frames=2)
     assert gap(frames[::2], model.sample([2, 4], class_name="b")) <= 1
     with pytest.raises(InputError, match="one class"):
-        octavegan.interpolate(model, [0, *latents])
+        octavegan.interpolate(model, [0, *latents], vary="fine")
     with pytest.raises(InputError, match="with this model"):
         untrained("pggan").sample(latents)
 

@@ -56,7 +56,7 @@ class LAPGANSampler(Sampler):
         return Level(self.standardiser.undo(images), upsampled)
 
     def interpolate_latents(
-        self, start: Tensor, end: Tensor, share: Tensor, labels: Tensor
+        self, start: Tensor, end: Tensor, share: Tensor, end_labels: Tensor, labels: Tensor
     ) -> Tensor:
         """Linear in the base's own, uniform noise."""
         return torch.lerp(_uniform(start), _uniform(end), share).erfinv() * math.sqrt(2)

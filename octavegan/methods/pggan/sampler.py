@@ -36,9 +36,7 @@ class PGGANSampler(Sampler):
     def generate(self, noise: Tensor, labels: Tensor) -> Tensor:
         return self._synthesis(self._stem(noise, labels))
 
-    def generate_truncated(
-        self, noise: Tensor, labels: Tensor, truncation: float, fine: Tensor
-    ) -> Tensor:
+    def generate_truncated(self, noise: Tensor, labels: Tensor, truncation: float) -> Tensor:
         # Shortening z would do nothing, since the generator normalises it.
         return self._synthesis(self.truncate(self._stem, noise, labels, truncation))
 
