@@ -1,0 +1,1 @@
+"""`octavegan explore`: a local page on which to look through a model."""
