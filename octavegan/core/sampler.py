@@ -18,7 +18,7 @@ from octavegan.core.latent import MAX_TRUNCATION, Latent, Seed, listed, renderin
 from octavegan.core.latent_space import LatentSpace
 from octavegan.core.samples import Samples
 from octavegan.errors import InputError, require_range
-from octavegan.storage.image_files import data_url
+from octavegan.storage.image_files import png_url
 from octavegan.utils.arguments import checked, described
 from octavegan.utils.console import counted
 from octavegan.utils.devices import no_tf32, sampling_batch
@@ -235,7 +235,7 @@ class Sampler(LatentSpace):
         if self.classes:
             facts.append("classes: " + shorten(", ".join(self.classes), 200))
         count = min(max(1024 // self.size.width, 1), 16)
-        sheet = data_url(self.sample(range(count))._repr_png_() or b"")
+        sheet = png_url(self.sample(range(count))._repr_png_() or b"")
         return f'<p>{escape(" · ".join(facts))}</p><img src="{sheet}" alt="Its first seeds">'
 
     def _check_inputs(self, noise: object, labels: object) -> None:

@@ -21,7 +21,7 @@ from octavegan.explore.collection import Collection, Saved, name_and_home
 from octavegan.explore.recipes import Recipe
 from octavegan.inference import projection
 from octavegan.model_io import load
-from octavegan.storage.image_files import data_url, png_bytes
+from octavegan.storage.image_files import png_bytes, png_url
 from octavegan.storage.marks import identity, mark_for
 from octavegan.utils import console
 from octavegan.utils.devices import no_tf32
@@ -132,7 +132,7 @@ def application(collection: Collection, name: str) -> Flask:
                 found.append(error)
         drawn = iter(model.sample(each for each in found if isinstance(each, Latent)))
         return [
-            {"url": data_url(png_bytes(next(drawn)))}
+            {"url": png_url(png_bytes(next(drawn)))}
             if isinstance(each, Latent)
             else {"error": printable(str(each))}
             for each in found
@@ -169,7 +169,7 @@ def application(collection: Collection, name: str) -> Flask:
             finally:
                 steps_done["steps"] = 0
         recipe = latents.keep_projection(found.latent)
-        return {"recipe": recipe.model_dump(), "target": data_url(png_bytes(found.target))}
+        return {"recipe": recipe.model_dump(), "target": png_url(png_bytes(found.target))}
 
     @app.get("/projection")
     def progress() -> dict[str, float]:

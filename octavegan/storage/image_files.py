@@ -144,5 +144,5 @@ def png_bytes(pixels: np.ndarray, mark: str = SOFTWARE) -> bytes:
     return file.getvalue()
 
 
-def data_url(png: bytes) -> str:
+def png_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"

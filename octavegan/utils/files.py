@@ -107,7 +107,7 @@ def expanded(path: AnyPath) -> Path:
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
+    return expanded(os.environ.get("OCTAVEGAN_CACHE") or user_cache_path("octavegan"))
 
 
 def printable(text: str) -> str:

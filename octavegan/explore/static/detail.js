@@ -86,7 +86,7 @@ export const findDirections = () => (directions ??= ask("directions", {}));
 
 async function showSliders() {
   const { count } = await findDirections();
-  $("adjust-note").textContent = "What changes this model’s pictures most.";
+  $("adjust-note").textContent = "The model’s main directions.";
   $("reset").disabled = !lastMove();
   for (let index = 0; index < count; index++) {
     const alone = (amount) => moved(Array.from({ length: count }, (_, at) => (at === index ? amount : 0)));

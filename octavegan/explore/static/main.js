@@ -13,11 +13,13 @@ let view = DEFAULTS, shownGrid = null;
 
 function fromAddress() {
   try {
-    const found = { ...DEFAULTS, ...JSON.parse(decodeURIComponent(location.hash.slice(1))) };
-    return model.classes.includes(found.className) ? found : { ...found, className: null };
+    const { first, className, truncation, open } = JSON.parse(decodeURIComponent(location.hash.slice(1)));
+    if (Number.isInteger(first) && Number.isFinite(truncation) && (!open || Array.isArray(open.edits)))
+      return { first, className: model.classes.includes(className) ? className : null, truncation, open };
   } catch {
-    return DEFAULTS;
+    // There is none yet, or it was cut short.
   }
+  return DEFAULTS;
 }
 
 // With `isStep`, Back returns to what was there before.
@@ -61,7 +63,7 @@ function setPicking(isPicking) {
 }
 
 function backToGrid() {
-  if ($("close").checkVisibility({ visibilityProperty: true })) go({ open: null }, true);
+  if ($("close").offsetParent) go({ open: null }, true);
   stopOf(grid).focus({ preventScroll: true });
 }
 

@@ -56,6 +56,7 @@ function want(image) {
   const url = known(image.recipe);
   if (url) {
     waiting.delete(image);
+    image.classList.remove("broken");
     image.src = url;
   } else {
     waiting.add(image);
@@ -75,8 +76,12 @@ async function drawWaiting() {
     for (const image of images) waiting.delete(image);
     try {
       (await draw(recipes)).forEach(({ url }, index) => {
-        images[index].classList.toggle("broken", !url);
-        if (url && inView.has(images[index]) && images[index].recipe === recipes[index]) images[index].src = url;
+        const image = images[index];
+        // One that has moved on and still waits shows this meanwhile, so that it follows a drag.
+        if (!inView.has(image) || (image.recipe !== recipes[index] && !waiting.has(image))) return;
+        image.classList.toggle("broken", !url);
+        if (url) image.src = url;
+        else image.removeAttribute("src");
       });
     } catch (error) {
       complain(error.message);

@@ -9,6 +9,8 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+class Refusal extends Error {} // by the server, with cause and remedy
+
 let modelId = "";
 
 // With a body it is a POST. While the server is stopped, it waits and tries again.
@@ -32,7 +34,7 @@ export async function ask(path, body) {
     $("stopped").hidden = true;
     if (response.status === 409) location.replace("/"); // another model is served here now
     if (answer instanceof Blob) return answer;
-    if (!response.ok) throw new Error(answer.startsWith("{") ? JSON.parse(answer).error : answer);
+    if (!response.ok) throw new Refusal(answer.startsWith("{") ? JSON.parse(answer).error : answer);
     return JSON.parse(answer);
   }
 }
@@ -61,7 +63,10 @@ export function dismiss() {
   return shown.length > 0;
 }
 
-addEventListener("unhandledrejection", (event) => complain(event.reason.message));
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason instanceof Refusal) event.preventDefault();
+  complain(event.reason.message);
+});
 $("dismiss-problem").onclick = $("dismiss-saved").onclick = dismiss;
 $("copy").onclick = async () => {
   await navigator.clipboard.writeText($("command").textContent);
