@@ -56,9 +56,10 @@ function want(image) {
   const url = known(image.recipe);
   if (url) {
     waiting.delete(image);
-    image.classList.remove("broken");
+    image.classList.remove("broken", "stale");
     image.src = url;
   } else {
+    image.classList.add("stale");
     waiting.add(image);
     drawing ??= Promise.resolve().then(drawWaiting);
   }
@@ -80,6 +81,7 @@ async function drawWaiting() {
         // One that has moved on and still waits shows this meanwhile, so that it follows a drag.
         if (!inView.has(image) || (image.recipe !== recipes[index] && !waiting.has(image))) return;
         image.classList.toggle("broken", !url);
+        image.classList.remove("stale");
         if (url) image.src = url;
         else image.removeAttribute("src");
       });
@@ -107,7 +109,7 @@ const watcher = new IntersectionObserver(
   { rootMargin: "300px" },
 );
 
-// Its old picture stays until the new one is there.
+// Its old picture stays until the new one is there, and fades if that takes long.
 export function setRecipe(image, recipe) {
   image.recipe = recipe;
   if (inView.has(image)) want(image);
