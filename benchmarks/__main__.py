@@ -13,6 +13,7 @@ import torch
 import typer
 
 from benchmarks import (
+    explore,
     lapgan_step,
     metrics,
     octave_step,
@@ -38,6 +39,7 @@ def benchmarks(device: torch.device) -> Iterator[tuple[str, Callable[[], list[di
     yield "swd", partial(metrics.measure_swd, device)
     yield "inception", partial(metrics.measure_inception, device)
     yield "sources", sources.measure
+    yield "explore", explore.measure
 
 
 def main(device: str = "auto", out: Path = Path("build/bench.json"), only: str = "") -> None:
