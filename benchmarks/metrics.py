@@ -14,8 +14,8 @@ import torch
 
 from benchmarks.timing import compare
 from octavegan.config import Size
-from octavegan.data.decode import decode
-from octavegan.data.demo import demo_source
+from octavegan.data.decoding.decode import decode
+from octavegan.data.sources.demo import demo_source
 from octavegan.evaluation.evaluate import evaluate
 from octavegan.metrics import swd
 from octavegan.metrics.distributions import inception_splits

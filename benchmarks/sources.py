@@ -27,7 +27,7 @@ from PIL import Image
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 import octavegan
-from octavegan.data.demo import demo_source
+from octavegan.data.sources.demo import demo_source
 
 SIDE = 256
 DISTINCT = 60  # pictures, which then repeat

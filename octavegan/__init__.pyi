@@ -18,10 +18,10 @@ from .inference.by_level import refine as refine
 from .inference.export import export as export
 from .inference.grids import grid as grid
 from .inference.interpolation import interpolate as interpolate
-from .inference.outputs import write_samples as write_samples
-from .inference.outputs import write_walk as write_walk
 from .inference.projection import Projection as Projection
 from .inference.projection import project as project
+from .inference.sample_files import write_samples as write_samples
+from .inference.walk_files import write_walk as write_walk
 from .model_io import load as load
 from .storage.run_dir import Run as Run
 from .training.reporting.callback import Progress as Progress

@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 from octavegan.config import flatten
 from octavegan.data import cache, holdout
 from octavegan.data.imageset import ImageSet
-from octavegan.data.locate import locate
+from octavegan.data.sources.locate import locate
 from octavegan.distributed.group import ProcessGroup
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig, compose, one_length

@@ -15,9 +15,9 @@ import octavegan
 from octavegan.config import Size
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.plan import Setup
-from octavegan.data.decode import decode
-from octavegan.data.demo import demo_source
+from octavegan.data.decoding.decode import decode
 from octavegan.data.loader import BatchLoader
+from octavegan.data.sources.demo import demo_source
 from octavegan.data.subset import Subset
 from octavegan.distributed.group import SINGLE_PROCESS
 from octavegan.presets import compose

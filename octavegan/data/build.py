@@ -14,11 +14,11 @@ import numpy as np
 from PIL import Image
 
 from octavegan.config import Size
-from octavegan.data.decode import Decoded, Payload, Unusable, decode, pillow_limits
+from octavegan.data.decoding.decode import Decoded, Payload, Unusable, decode, pillow_limits
+from octavegan.data.decoding.reading import Levels, Reading
 from octavegan.data.manifest import Manifest, planes
-from octavegan.data.reading import Levels, Reading
 from octavegan.data.sizing import natural_sizes
-from octavegan.data.source import Omitted, Source
+from octavegan.data.sources.source import Omitted, Source
 from octavegan.errors import InputError
 from octavegan.utils import console
 from octavegan.utils.parallel import in_parallel
@@ -51,10 +51,9 @@ class _Tally:
     def add(self, index: int, image: Decoded) -> None:
         pixels, (own, is_own_output) = image.pixels, image.header
         self.digests[index] = hashlib.sha256(pixels.data).digest()
-        self.grey = self.grey and all(
-            np.array_equal(pixels[..., 0], pixels[..., c]) for c in (1, 2)
-        )
-        self.notes.update(image.notes)
+        self.grey = self.grey and len({pixels[..., c].tobytes() for c in range(3)}) == 1
+        for note in image.notes:
+            self.notes[note] += 1
         self.sizes[own] += 1
         self.cut_outs += image.is_cut_out
         for kind, levels in image.levels.items():
@@ -76,18 +75,18 @@ class _Tally:
         return asked.settled(self.levels, self.is_cut_out)
 
 
-def build(source: Source, size: Size, asked: Reading, path: Path) -> Manifest:
+def build(source: Source, size: Size, asked: Reading, file: IO[bytes], folder: Path) -> Manifest:
     """The whole set decides the automatic settings, so a wrong guess at them costs another pass."""
     count, tally = len(source.names), _Tally()
     order = sorted(range(count), key=source.names.__getitem__) if source.sort else range(count)
     row_of = np.argsort(order).tolist()
-    with path.open("w+b") as file, pillow_limits():
+    with pillow_limits():
         # Version 1 skips what exceeds a guess, and so would never learn that it was wrong.
         for may_stop in (asked.version > 1, False, False):
             reading, tally = tally.settled(asked), _Tally()
             row_bytes = planes(reading.channels) * math.prod(size)
             file.truncate(0)
-            _require_room(path.parent, count, row_bytes, size)
+            _require_room(folder, count, row_bytes, size)
             for index, image in _images(source, size, reading, tally):
                 file.seek(row_of[index] * row_bytes)
                 file.write(image.pixels.data)

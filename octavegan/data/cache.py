@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from octavegan.config import Size
-from octavegan.data import arrays, cache_size, locate, sizing
+from octavegan.data import cache_size, sizing
 from octavegan.data.build import build
 from octavegan.data.cache_entry import (
     CacheEntry,
@@ -23,12 +23,13 @@ from octavegan.data.cache_entry import (
     short_hash,
     write_note,
 )
-from octavegan.data.decode import Unusable, decode, pillow_limits
+from octavegan.data.decoding.decode import Unusable, decode, pillow_limits
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.data.manifest import Manifest
 from octavegan.data.rows import RowFile
 from octavegan.data.sizing import SizeCheck, Survey
-from octavegan.data.source import Source, SourceSettings
+from octavegan.data.sources import arrays, locate
+from octavegan.data.sources.source import Source, SourceSettings
 from octavegan.errors import InputError
 from octavegan.utils import console
 from octavegan.utils.files import atomic_write
@@ -162,8 +163,8 @@ def _has_recovered(entry: CacheEntry, manifest: Manifest, settings: DataSettings
 def _built(
     entry: CacheEntry, size: Size, settings: DataSettings, check: SizeCheck | None
 ) -> _Stored:
-    with atomic_write(built := entry.folder / "new.rgb") as scratch:
-        manifest = _build(entry.source, size, settings, scratch)
+    with atomic_write(built := entry.folder / "new.rgb") as scratch, scratch.open("w+b") as file:
+        manifest = _build(entry.source, size, settings, file, entry.folder)
         own = set(manifest.own_output)
         others = len(manifest.names) - len(own) + len(manifest.transient)
         if own and others and not settings.own_output:
@@ -171,7 +172,7 @@ def _built(
             own -= set(entry.open(left_out=own).names)
             sizes = _sizes(entry, settings, afresh=True)
             size = settings.size or settings.automatic_size(sizes, check)
-            manifest = _build(entry.source, size, settings, scratch, len(own))
+            manifest = _build(entry.source, size, settings, file, entry.folder, len(own))
     labelling = "labelled" if settings.classes else "unlabelled"
     labelling = labelling if entry.source.split_by_labels else "any"
     depth = "given" if settings.bits else "auto"
@@ -187,17 +188,22 @@ def _prepare_in_memory(data: Any, settings: DataSettings, check: SizeCheck | Non
     """These have no fingerprint, so they are not cached."""
     source = arrays.in_memory(data, settings)
     size = settings.size or settings.automatic_size(sizing.natural_sizes(source).sizes, check)
-    with tempfile.TemporaryDirectory() as folder:
-        manifest = _build(source, size, settings, path := Path(folder) / "pixels.rgb")
-        pixels = np.fromfile(path, np.uint8).reshape(_shape(manifest, size))
+    with tempfile.TemporaryFile() as file:  # lasts as long as its map, and no kill leaves it behind
+        manifest = _build(source, size, settings, file, Path(tempfile.gettempdir()))
+        pixels = np.memmap(file, np.uint8, "r", shape=_shape(manifest, size))
     cache_size.trim()  # of features and compiled steps
     return _image_set(pixels, manifest, settings, "")
 
 
 def _build(
-    source: Source, size: Size, settings: DataSettings, path: Path, passed_over: int = 0
+    source: Source,
+    size: Size,
+    settings: DataSettings,
+    file: IO[bytes],
+    folder: Path,
+    passed_over: int = 0,
 ) -> Manifest:
-    manifest = replace(build(source, size, settings, path), passed_over=passed_over)
+    manifest = replace(build(source, size, settings, file, folder), passed_over=passed_over)
     if manifest.names:
         return manifest
     lines = [f"{skip['path']}: {skip['reason']}" for skip in manifest.skipped[:SKIPS_NAMED]]

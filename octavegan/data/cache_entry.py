@@ -12,9 +12,10 @@ from typing import Any, cast
 
 from filelock import FileLock
 
-from octavegan.data import cache_size, datasets, locate
+from octavegan.data import cache_size
 from octavegan.data.manifest import Manifest
-from octavegan.data.source import Source, SourceSettings
+from octavegan.data.sources import datasets, locate
+from octavegan.data.sources.source import Source, SourceSettings
 from octavegan.errors import InputError
 from octavegan.utils.files import cache_root, write_text
 

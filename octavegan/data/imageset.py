@@ -14,11 +14,11 @@ from pydantic import NonNegativeInt, model_validator
 
 from octavegan.config import MAX_SIDE, Size, SizeSetting, between
 from octavegan.data import inspection
+from octavegan.data.decoding.reading import Reading
 from octavegan.data.manifest import Manifest
-from octavegan.data.reading import Reading
 from octavegan.data.rows import RowFile
 from octavegan.data.sizing import SizeCheck, automatic_size
-from octavegan.data.source import SourceSettings
+from octavegan.data.sources.source import SourceSettings
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils import console

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from octavegan.data.reading import Reading
+from octavegan.data.decoding.reading import Reading
 from octavegan.utils.console import counted
 
 SKIPS_NAMED = 20

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from octavegan.data import arrays
-from octavegan.data.decode import Payload, Unusable, decode, pillow_limits, short_side
-from octavegan.data.depth import CLIPPED
+from octavegan.data.decoding.decode import Payload, Unusable, decode, pillow_limits, short_side
+from octavegan.data.decoding.depth import CLIPPED
 from octavegan.data.imageset import DataSettings
+from octavegan.data.sources import arrays
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
 from octavegan.utils import console

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from octavegan.config import Size
-from octavegan.data.decode import Unusable, header, pillow_limits
-from octavegan.data.source import Source
+from octavegan.data.decoding.decode import Unusable, header, pillow_limits
+from octavegan.data.sources.source import Source
 from octavegan.errors import InputError
 
 SURVEYED = 256  # images whose headers decide

@@ -16,7 +16,7 @@ from octavegan.config import Size, flatten
 from octavegan.core.image_spec import ImageSpec
 from octavegan.core.sampler import Sampler
 from octavegan.data import cache, holdout
-from octavegan.data.decode import decode
+from octavegan.data.decoding.decode import decode
 from octavegan.data.duplicates import duplicate_groups
 from octavegan.data.imageset import DataSettings, ImageSet
 from octavegan.errors import InputError, require_choice

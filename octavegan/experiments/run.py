@@ -16,8 +16,8 @@ from octavegan.evaluation.nearest import nearest
 from octavegan.experiments import budget, results
 from octavegan.experiments.catalogue import EXPERIMENTS
 from octavegan.experiments.design import Experiment, Request, Row, config_of
-from octavegan.inference import outputs
 from octavegan.inference.export import export
+from octavegan.inference.sample_files import write_samples
 from octavegan.metrics.features import KINDS
 from octavegan.model_io import load
 from octavegan.presets import RunConfig, one_length
@@ -186,9 +186,7 @@ class _Runner:
             end = {key: outcome[key] for key in ("images", "seconds")} | outcome["scores"]
             outcome["curve"] = [*curve, end]
         model, name = load(run.latest, self.device), run.path.name
-        outputs.write_samples(
-            model, range(64), self.folder / "samples" / f"{name}.png", overwrite=True
-        )
+        write_samples(model, range(64), self.folder / "samples" / f"{name}.png", overwrite=True)
         if self.design.for_study:
             searched = min(scale.count, MOST_SEARCHED)
             found = nearest(model, self.data, count=searched, device=self.device)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from octavegan.core.latent import Seed, rendering_of, some_of
 from octavegan.core.sampler import Level, Sampler
-from octavegan.data.arrays import as_array
 from octavegan.data.single import AnyImage, pixels_of, side_of
+from octavegan.data.sources.arrays import as_array
 from octavegan.errors import InputError
 from octavegan.inference.models import AnyModel, opened
 from octavegan.methods.lapgan.sampler import LAPGANSampler

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from octavegan.core.latent import Latent, Seed
-from octavegan.data import splits
-from octavegan.data.containers import LITTER_FOLDERS
-from octavegan.data.file_classes import SHARD
+from octavegan.data.sources import splits
+from octavegan.data.sources.containers import LITTER_FOLDERS
+from octavegan.data.sources.file_classes import SHARD
 from octavegan.storage.image_files import write_pngs
 from octavegan.storage.marks import mark_for
 from octavegan.utils import console

@@ -13,8 +13,6 @@ from octavegan.core.sampler import Sampler
 from octavegan.data.imageset import ImageSet
 from octavegan.evaluation.nearest import NearestResult, nearest
 from octavegan.inference import by_level, checks, folders, projection
-from octavegan.inference.sample_files import write_samples as write_samples
-from octavegan.inference.walk_files import write_walk as write_walk
 from octavegan.storage import guard
 from octavegan.storage.image_files import (
     make_grid,

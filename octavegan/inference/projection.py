@@ -11,8 +11,8 @@ from torch import Tensor
 
 from octavegan.core.latent import Latent
 from octavegan.core.sampler import Sampler
-from octavegan.data.arrays import as_array
 from octavegan.data.single import AnyImage, pixels_of
+from octavegan.data.sources.arrays import as_array
 from octavegan.errors import require_range
 from octavegan.inference.models import AnyModel, opened
 from octavegan.pyramids import TRAINING, halvings, size_of

@@ -4,7 +4,7 @@ from octavegan.config import read_toml
 from octavegan.data import cache
 from octavegan.data.holdout import HeldOut
 from octavegan.data.imageset import ImageSet
-from octavegan.data.locate import locate
+from octavegan.data.sources.locate import locate
 from octavegan.errors import InputError
 from octavegan.presets import RunConfig
 from octavegan.run import split

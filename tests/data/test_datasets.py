@@ -11,7 +11,7 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
-from octavegan.data import datasets
+from octavegan.data.sources import datasets
 from tests.helpers import noise_images
 
 CIFAR, CIFAR_LABELS = noise_images(10, 32), [3, 0, 9, 3, 0, 0, 9, 9, 3, 3]

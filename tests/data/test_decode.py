@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from octavegan.config import Size
-from octavegan.data.decode import Unusable, decode, header, pillow_limits
+from octavegan.data.decoding.decode import Unusable, decode, header, pillow_limits
 
 SIZE = Size(48, 32)
 

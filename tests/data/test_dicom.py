@@ -6,7 +6,7 @@ from pydicom import Dataset, uid
 
 import octavegan
 from octavegan import InputError
-from octavegan.data import dicom
+from octavegan.data.decoding import dicom
 
 UNITS = np.linspace(-1000, 1000, 256).reshape(16, 16).round()  # Hounsfield's
 STORED = ((UNITS + 1024) * 2).astype(np.uint16)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import octavegan
 from octavegan import InputError
-from octavegan.data import files
+from octavegan.data.sources import files
 
 
 def png_claiming(width, height):

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from octavegan.data import label_files, splits
-from octavegan.data.containers import Member, file_member
-from octavegan.data.label_files import Finder, Row
-from octavegan.data.labels import NoLabels, with_labels
-from octavegan.data.source import Source, SourceSettings
-from octavegan.data.splits import Folder
+from octavegan.data.sources import label_files, splits
+from octavegan.data.sources.containers import Member, file_member
+from octavegan.data.sources.label_files import Finder, Row
+from octavegan.data.sources.labels import NoLabels, with_labels
+from octavegan.data.sources.source import Source, SourceSettings
+from octavegan.data.sources.splits import Folder
 from octavegan.errors import InputError
 from octavegan.utils import console
 

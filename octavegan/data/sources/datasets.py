@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from octavegan.data import splits
-from octavegan.data.containers import Member, on_disk
-from octavegan.data.labels import with_labels
-from octavegan.data.source import Source, SourceSettings, joined, numbered, planes_last
+from octavegan.data.sources import splits
+from octavegan.data.sources.containers import Member, on_disk
+from octavegan.data.sources.labels import with_labels
+from octavegan.data.sources.source import Source, SourceSettings, joined, numbered, planes_last
 from octavegan.errors import InputError
 from octavegan.storage.downloads import fetch
 

@@ -6,8 +6,8 @@ from typing import IO, Any
 import numpy as np
 
 from octavegan.config import Size
-from octavegan.data.deep import DeepImage, Samples
-from octavegan.data.reading import Range
+from octavegan.data.decoding.deep import DeepImage, Samples
+from octavegan.data.decoding.reading import Range
 
 MAGIC_AT, MAGIC = 128, b"DICM"
 # Enhanced CT and MR files keep the rescale and the window here, for all frames or for each.

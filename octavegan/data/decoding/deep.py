@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from octavegan.config import Size
-from octavegan.data.reading import Range
+from octavegan.data.decoding.reading import Range
 
 FULL_16_BITS = (0, 65535)
 BROKEN_EXIF = (SyntaxError, ValueError, struct.error)

@@ -7,7 +7,7 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
-from octavegan.data.source import Source, numbered
+from octavegan.data.sources.source import Source, numbered
 
 VERSION = 1  # raise it with any change to the drawings, so that caches are rebuilt
 COUNT = 3000

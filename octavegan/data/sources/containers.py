@@ -18,8 +18,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from octavegan.data.decode import is_transient
-from octavegan.data.source import SourceSettings
+from octavegan.data.decoding.decode import is_transient
+from octavegan.data.sources.source import SourceSettings
 from octavegan.errors import InputError, first_line
 from octavegan.storage.run_dir import Run
 

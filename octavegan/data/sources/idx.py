@@ -11,10 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from octavegan.data import splits
-from octavegan.data.containers import Member, refusing_damage
-from octavegan.data.labels import NoLabels, class_names, with_labels
-from octavegan.data.source import Source, SourceSettings, joined, numbered, streamed
+from octavegan.data.sources import splits
+from octavegan.data.sources.containers import Member, refusing_damage
+from octavegan.data.sources.labels import NoLabels, class_names, with_labels
+from octavegan.data.sources.source import Source, SourceSettings, joined, numbered, streamed
 from octavegan.errors import InputError
 
 NAME = re.compile(r"(.*?)[-_.]?(images|labels)?[-_.]idx(\d)([-_.](ubyte|int))?(\.gz)?", re.I)

@@ -12,9 +12,16 @@ import numpy as np
 from av.filter.graph import Graph
 from av.video.reformatter import VideoReformatter
 
-from octavegan.data.containers import is_drive_error
-from octavegan.data.decode import Payload, Unusable
-from octavegan.data.source import Omitted, Source, Stream, placer, require_within_limit, streamed
+from octavegan.data.decoding.decode import Payload, Unusable
+from octavegan.data.sources.containers import is_drive_error
+from octavegan.data.sources.source import (
+    Omitted,
+    Source,
+    Stream,
+    placer,
+    require_within_limit,
+    streamed,
+)
 from octavegan.storage.marks import is_mark
 from octavegan.utils import console
 

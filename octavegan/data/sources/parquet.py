@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from octavegan.data import splits
-from octavegan.data.containers import Member, on_disk, refusing_damage
-from octavegan.data.decode import Unusable
-from octavegan.data.labels import (
+from octavegan.data.decoding.decode import Unusable
+from octavegan.data.sources import splits
+from octavegan.data.sources.containers import Member, on_disk, refusing_damage
+from octavegan.data.sources.labels import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
     NoLabels,
@@ -21,7 +21,7 @@ from octavegan.data.labels import (
     numbered_names,
     with_labels,
 )
-from octavegan.data.source import (
+from octavegan.data.sources.source import (
     Source,
     SourceSettings,
     Stream,

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from octavegan.config import Settings, between
-from octavegan.data.decode import Payload, Unusable
+from octavegan.data.decoding.decode import Payload, Unusable
 from octavegan.errors import InputError
 
 MAX_IMAGES = 50_000_000

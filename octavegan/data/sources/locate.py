@@ -7,11 +7,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from octavegan.data import containers, datasets, demo, files, idx, numpy_files, parquet, splits
-from octavegan.data.containers import Listing, Member, file_member
-from octavegan.data.file_classes import given_table
-from octavegan.data.source import Source, SourceSettings
-from octavegan.data.video import SUFFIXES as VIDEO_SUFFIXES
+from octavegan.data.sources import (
+    containers,
+    datasets,
+    demo,
+    files,
+    idx,
+    numpy_files,
+    parquet,
+    splits,
+)
+from octavegan.data.sources.containers import Listing, Member, file_member
+from octavegan.data.sources.file_classes import given_table
+from octavegan.data.sources.source import Source, SourceSettings
+from octavegan.data.sources.video import SUFFIXES as VIDEO_SUFFIXES
 from octavegan.errors import InputError
 from octavegan.storage.run_dir import is_run_folder
 from octavegan.utils.files import AnyPath, cache_root

@@ -14,8 +14,14 @@ from typing import NamedTuple
 
 import webencodings
 
-from octavegan.data.containers import Member
-from octavegan.data.labels import LABEL_COLUMNS, NoLabels, class_name, column_among, no_label_column
+from octavegan.data.sources.containers import Member
+from octavegan.data.sources.labels import (
+    LABEL_COLUMNS,
+    NoLabels,
+    class_name,
+    column_among,
+    no_label_column,
+)
 from octavegan.errors import InputError, first_line
 
 NAMES = ("metadata.csv", "metadata.jsonl", "dataset.json")  # that are found without --labels

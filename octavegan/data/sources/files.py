@@ -10,10 +10,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from octavegan.data import decode, file_classes, label_files, splits, video
-from octavegan.data.containers import DAMAGE, Member, is_drive_error, on_disk
-from octavegan.data.decode import Payload, Unusable, pillow_limits, short_side
-from octavegan.data.source import Source, SourceSettings, joined
+from octavegan.data.decoding import decode
+from octavegan.data.decoding.decode import Payload, Unusable, pillow_limits, short_side
+from octavegan.data.sources import file_classes, label_files, splits, video
+from octavegan.data.sources.containers import DAMAGE, Member, is_drive_error, on_disk
+from octavegan.data.sources.source import Source, SourceSettings, joined
 from octavegan.errors import InputError
 from octavegan.utils import console
 from octavegan.utils.files import cache_root

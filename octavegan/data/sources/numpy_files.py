@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from octavegan.data import splits
-from octavegan.data.arrays import from_array
-from octavegan.data.labels import (
+from octavegan.data.sources import splits
+from octavegan.data.sources.arrays import from_array
+from octavegan.data.sources.labels import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
     NoLabels,
@@ -20,7 +20,7 @@ from octavegan.data.labels import (
     numbered_names,
     with_labels,
 )
-from octavegan.data.source import Source, SourceSettings, joined, numbers
+from octavegan.data.sources.source import Source, SourceSettings, joined, numbers
 from octavegan.errors import InputError
 
 IMAGE_KEYS = ("images", "x_train", "x", "X", "data", "arr_0")

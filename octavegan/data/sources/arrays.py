@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
-from octavegan.data import splits
-from octavegan.data.decode import Payload, Unusable, is_transient
-from octavegan.data.labels import (
+from octavegan.data.decoding.decode import Payload, Unusable, is_transient
+from octavegan.data.sources import splits
+from octavegan.data.sources.labels import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
     TOO_FEW,
@@ -28,7 +28,7 @@ from octavegan.data.labels import (
     numbered_names,
     with_labels,
 )
-from octavegan.data.source import Source, SourceSettings, numbered, planes_last
+from octavegan.data.sources.source import Source, SourceSettings, numbered, planes_last
 from octavegan.errors import InputError, first_line
 
 UNUSED_FIRST = (

@@ -15,9 +15,9 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from octavegan.config import Size
-from octavegan.data import colour, deep, depth, depth_v1, dicom, fitting, tiff
-from octavegan.data.deep import BROKEN_EXIF, DeepImage
-from octavegan.data.reading import Levels, Reading
+from octavegan.data.decoding import colour, deep, depth, depth_v1, dicom, fitting, tiff
+from octavegan.data.decoding.deep import BROKEN_EXIF, DeepImage
+from octavegan.data.decoding.reading import Levels, Reading
 from octavegan.errors import first_line
 from octavegan.storage.image_files import to_image
 from octavegan.storage.marks import image_mark
@@ -111,7 +111,9 @@ def decode(
     With 1 channel the three colours are made equal, and with 4 the transparency is kept.
     """
     if isinstance(payload, np.ndarray) and not examine and _is_ready(payload, size, reading):
-        return Decoded(np.ascontiguousarray(payload), [], Header(size, False), depth.ANY_BYTE)
+        return Decoded(
+            payload.repeat(3 // payload.shape[2], axis=2), [], Header(size, False), depth.ANY_BYTE
+        )
     with _opened(payload, reading) as (image, file), ExitStack() as turn_taken:
         own, is_own_output = Size(*image.size), _is_own_output(image, file)
         profile, notes = _profile(image, reading), []
@@ -149,9 +151,11 @@ def decode(
 
 
 def _is_ready(pixels: np.ndarray, size: Size, reading: Reading) -> bool:
-    """Colour of the right size, and too bright for any scale to apply."""
-    fits = pixels.dtype == np.uint8 and pixels.shape == (size.height, size.width, 3)
-    return fits and reading.channels in (None, 3) and bool(pixels.max() >= 128)
+    """Opaque bytes of the right size, and too bright for any scale to apply."""
+    if pixels.dtype != np.uint8 or pixels.shape[:2] != (size.height, size.width):
+        return False
+    fits = pixels.shape[2] in (1, 3) and reading.channels in (None, 3, pixels.shape[2])
+    return fits and bool(pixels.max() >= 128)
 
 
 def _to_8_bit(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from octavegan.data.deep import FULL_16_BITS, Samples, layout
-from octavegan.data.reading import BANDS, SENSOR_BITS, Levels, Range, Reading
+from octavegan.data.decoding.deep import FULL_16_BITS, Samples, layout
+from octavegan.data.decoding.reading import BANDS, SENSOR_BITS, Levels, Range, Reading
 from octavegan.storage.image_files import to_image
 
 STRAY_SHARE = 0.001  # of the pixels at either end, such as a sensor's dead and hot ones

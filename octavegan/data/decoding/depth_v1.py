@@ -7,10 +7,10 @@ import numpy as np
 import tifffile
 from PIL import ExifTags, Image
 
-from octavegan.data.deep import layout
-from octavegan.data.depth import Shallow, loaded
-from octavegan.data.fitting import TURNS
-from octavegan.data.reading import Levels
+from octavegan.data.decoding.deep import layout
+from octavegan.data.decoding.depth import Shallow, loaded
+from octavegan.data.decoding.fitting import TURNS
+from octavegan.data.decoding.reading import Levels
 from octavegan.storage.image_files import to_image
 
 DEEP_LAYOUTS = (";16B", ";16L", ";16N")

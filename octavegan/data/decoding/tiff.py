@@ -8,8 +8,8 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from octavegan.config import Size
-from octavegan.data.deep import FULL_16_BITS, DeepImage, Samples
-from octavegan.data.reading import Range
+from octavegan.data.decoding.deep import FULL_16_BITS, DeepImage, Samples
+from octavegan.data.decoding.reading import Range
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A deep file's palette is only how ImageJ tints its one band.

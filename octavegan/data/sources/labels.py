@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from octavegan.data.decode import Payload, Unusable, header
-from octavegan.data.source import Omitted, Source
+from octavegan.data.decoding.decode import Payload, Unusable, header
+from octavegan.data.sources.source import Omitted, Source
 from octavegan.errors import InputError, unknown
 from octavegan.utils import console
 
