@@ -227,3 +227,10 @@ def test_version_1_reads_as_stored_runs_did():
     assert worst(seen("turned", version=1).pixels[0], 255 * RAMP) <= 0.6
     cut_outs = [Image.new("RGBA", (16, 16), (9, 0, 0, 99))]
     assert seen(cut_outs, version=1).channels == 3
+
+
+def test_a_set_of_floats_from_0_to_1_passes_its_scale_on():
+    for name, share in (("bright", 1), ("dark", 0.2)):
+        save_tiff(f"set/{name}.tif", (share * GREY).astype("f4"))
+    settings = DataSettings.parse(seen().reading() | {"size": 16, "channels": 1})
+    assert worst(pixels_of("set/dark.tif", settings)[..., 0], 51 * GREY) <= 0.6

@@ -102,6 +102,8 @@ def _depth(levels: dict[str, Levels], version: int) -> dict[str, Any]:
         return {"range": tuple(end for band in bands for end in band.ends())}
     bits = integer and next((n for n in SENSOR_BITS[version] if 0 < integer.most < 2**n), 16)
     integers_fill = not integer or integer.fill(2 ** (bits or 16) - 1)
-    if version == 1 or (integers_fill and (not real or real.fill(1))):
+    if version == 1:
         return {"bits": bits}
+    if integers_fill and (not real or real.fill(1)):
+        return {"bits": bits or 16}  # for floats too, or a later image would get a scale of its own
     return {"range": deep.ends()}
