@@ -46,6 +46,7 @@ def test_splits_are_not_classes(train, test):
         ["test_tube", "train_station"],
         ["bus", "car", "ship", "test", "train"],
         ["0", "1", "2"],
+        ["part_1_gear", "part_2_bolt"],
         ["00000", "00001"],
     ],
 )
@@ -68,6 +69,7 @@ def test_a_class_called_train_within_a_split():
         ["00000/00999.png", "01000/01000.png"],
         ["00000/000000001.png", "00001/000010001.png"],
         ["part-0/a.png", "part-1/a.png"],
+        ["shard-0-of-2/a.png", "shard-1-of-2/a.png"],
         ["DCIM/100CANON/a.png", "DCIM/101CANON/a.png"],
     ],
 )

@@ -18,7 +18,9 @@ from octavegan.errors import InputError
 from octavegan.utils import console
 
 # 100CANON and 101APPLE are a camera's.
-SHARD = re.compile(r"(?i:(shard|chunk|part)[-_ ]?\d+.*)|[1-9]\d\d[A-Z_][A-Z0-9_]{4}")
+SHARD = re.compile(
+    r"(?i:(shard|chunk|part)[-_ ]?\d+([-_ ]?of[-_ ]?\d+)?)|[1-9]\d\d[A-Z_][A-Z0-9_]{4}"
+)
 NUMBERED_FILE = re.compile(r"(?:.*/)?(\d{5})/(img)?(\d{5,})\.\w+")
 UNDECODED = re.compile("[\udc80-\udcff]")
 NAMED_ROWS = 5
