@@ -100,7 +100,7 @@ def test_videos_beside_pictures():
     write_video("d/live.mov", PIXELS[5:], "png", "rgb24")
     write_video("d/walks/walk.mp4", PIXELS[5:], "libx264rgb", "rgb24", prepare=mark)
     write_video("d/z.mkv", PIXELS[2:5])
-    assert_holds(found := seen("d"), PIXELS[:5], [None] * 5)
+    assert_holds(found := seen("d", fps=10), PIXELS[:5], [None] * 5)
     assert "1 video left out: written by octavegan" in said(found)
     assert "1 video left out: part of a Live Photo" in said(found)
     for settings in ({"fps": 0}, {"version": 1}):
@@ -128,3 +128,9 @@ def test_damaged_videos_are_named():
     assert [skip["path"] for skip in found.manifest.skipped] == ["empty.mp4", "list.mp4"]
     with pytest.raises(InputError, match="not a video"):
         seen("d/empty.mp4")
+
+
+def test_a_clip_among_photos_is_taken_at_the_usual_rate():
+    write_video("d/clip.mkv", PIXELS, rate=12)
+    assert len(seen(write_files("d", ["cover.png"])).pixels) == 1 + 12
+    assert len(seen(write_files("d", ["a.png", "b.png"])).pixels) == 3 + 2

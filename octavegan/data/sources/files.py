@@ -86,7 +86,10 @@ def read(
     ]
     owners = [name for part in parts for name in part.names]  # the file that each image is from
     if videos := [each for each in videos if each.name in folders]:
-        frames, counts = video.frames(videos, settings.fps, stack)
+        # Taken densely, a short clip would outweigh the photos that it lies among.
+        among_photos = len(parts[0].names) > len(videos)
+        fps = settings.fps or (video.USUAL_FPS if among_photos else None)
+        frames, counts = video.frames(videos, fps, stack)
         parts.append(frames)
         owners += [v.name for v, count in zip(videos, counts, strict=True) for _ in range(count)]
     source = joined(parts)
