@@ -249,3 +249,16 @@ def test_a_stylegan_zips_folders_are_shards(labelled):
     if not labelled:
         with pytest.raises(InputError, match=r"dataset\.json has no labels"):
             seen("set.zip")
+
+
+def test_a_label_file_that_cannot_be_read_matters_only_with_classes():
+    (write_files("d", FILES) / "metadata.csv").symlink_to("gone")
+    with zipfile.ZipFile("d.zip", "w") as archive:
+        archive.writestr("metadata.csv", table())
+        for name in FILES:
+            archive.write(f"d/{name}", name)
+    Path("d.zip").write_bytes(Path("d.zip").read_bytes().replace(b"file_name", b"file_nome"))
+    for data in ("d", "d.zip"):
+        assert len(seen(data, classes=False).pixels) == 12
+        with pytest.raises(InputError, match=r"metadata\.csv"):
+            seen(data)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import webencodings
 
-from octavegan.data.sources.containers import Member
+from octavegan.data.sources.containers import Member, refusing_damage
 from octavegan.data.sources.labels import (
     LABEL_COLUMNS,
     NoLabels,
@@ -51,10 +51,14 @@ def read(member: Member, column: str | None, given: bool) -> list[Row]:
         raise InputError(f"{member.name} is over the limit of 1 GiB. Keep only its two columns.")
     parse = {".json": _stylegan, ".jsonl": _json_lines}.get(member.suffix, _csv)
     try:
-        with member.open() as file:
+        with refusing_damage(member.name), member.open() as file:
             # UTF-8, unless a byte-order mark says UTF-16. Any other encoding could only be guessed.
             text = webencodings.decode(file.read(), "utf-8", "strict")[0]
         rows = list(parse(text, member.name, column, given))
+    except (FileNotFoundError, PermissionError) as error:  # mending these changes the fingerprint
+        raise InputError(
+            f"Cannot read {member.name}: {error.strerror}. Restore it, or remove it."
+        ) from None
     except UnicodeDecodeError:
         raise InputError(f'{member.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (json.JSONDecodeError, RecursionError) as error:
