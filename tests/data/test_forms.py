@@ -163,6 +163,23 @@ def test_parquet_that_only_describes_the_pictures_beside_it(photos):
         seen(photos / "index.parquet")
 
 
+def test_parquet_shards_in_a_folder_for_each_split():
+    for split, pixels in (("train", PIXELS), ("test", PIXELS[:2])):
+        Path("d", split).mkdir(parents=True)
+        table = pa.table({"image": list(map(png, pixels))})
+        pq.write_table(table, f"d/{split}/data-00000-of-00001.parquet")
+    assert np.array_equal(seen("d", classes=False).pixels, PIXELS)
+
+
+def test_previews_stand_for_parquet_only_until_its_extra_is_installed(monkeypatch):
+    folder = write_files("d", [f"figure{number}.png" for number in range(4)])
+    pq.write_table(pa.table({"image": list(map(png, PIXELS))}), folder / "train.parquet")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pyarrow", None)
+        assert "[parquet]" in said(seen(folder, classes=False))
+    assert np.array_equal(seen(folder, classes=False).pixels, PIXELS)
+
+
 def test_parquet_names_its_extra(monkeypatch):
     hub = hub_repository()
     monkeypatch.setitem(sys.modules, "pyarrow", None)

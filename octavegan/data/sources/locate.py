@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from octavegan.data.sources import (
@@ -70,6 +71,8 @@ def fingerprint(location: str, labels: str | None = None, first_rules: bool = Fa
     for name, stat in found:
         # ctime catches a replacement that keeps its size and modification time.
         digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    if any(parquet.is_part(name) for name, _ in found) and not find_spec("pyarrow"):
+        digest.update(b"unread")  # the pictures beside them are used only until it is installed
     return digest.hexdigest()[:24]
 
 

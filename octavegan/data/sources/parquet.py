@@ -75,9 +75,12 @@ def read(
 
 
 def _split(name: str) -> str | None:
-    if shard := re.fullmatch(r"(\w+)-\d+-of-\d+.*", posixpath.basename(name)):
+    *folders, file = name.split("/")
+    above = next(filter(None, (splits.split_in(folder)[0] for folder in reversed(folders))), None)
+    shard = re.fullmatch(r"(\w+)-\d+-of-\d+.*", file)
+    if shard and shard[1] not in ("data", "part", "shard"):
         return splits.canonical(shard[1])
-    return next(filter(None, (splits.split_in(p)[0] for p in reversed(name.split("/")))), None)
+    return splits.split_in(file)[0] or above
 
 
 @contextmanager
