@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
+from pydantic import ValidationError
 
 from octavegan.core.sampler import Sampler
 from octavegan.errors import InputError
 from octavegan.explore.recipes import Latents, Recipe
+from octavegan.inference.export import export
 from octavegan.inference.sample_files import write_samples
 from octavegan.inference.walk_files import write_walk
 from octavegan.storage import guard, hub
-from octavegan.storage.marks import SOFTWARE, identity
+from octavegan.storage.marks import SOFTWARE, identity, mark_for
 from octavegan.storage.run_dir import is_run_folder
 from octavegan.storage.tensor_files import FORMAT_VERSION, check_version
 from octavegan.utils.console import quoted
@@ -38,6 +40,10 @@ def name_and_home(given: AnyPath, model: Sampler) -> tuple[str, Path]:
     return name, home if os.access(home, os.W_OK) else Path.cwd()
 
 
+def _command(verb: str, model: Path, flags: list[str]) -> str:
+    return " ".join(map(quoted, ["octavegan", verb, str(model), *flags]))
+
+
 class Collection:
     """Nothing is made on disk until there is something to keep."""
 
@@ -45,6 +51,9 @@ class Collection:
         self.model, self.folder = model, Path(os.path.realpath(folder))
         self.latents = Latents(model, self.folder / "latents")
         self._list, self._commands = self.folder / "favourites.json", self.folder / "commands.txt"
+        # A run's files change as it trains, even while the page is open.
+        digest = mark_for(*map(identity, model.state_dict().values())).split()[-1]
+        self.model_copy = self.folder / f"model-{digest}.safetensors"
         if run := next(filter(is_run_folder, (self.folder, *self.folder.parents)), None):
             raise InputError(f"{folder} is within the run {run}. {guard.ELSEWHERE}")
         self.favourites()
@@ -56,23 +65,28 @@ class Collection:
             return []
         try:
             stored = json.loads(self._list.read_bytes())
-            version, recipes = stored["format_version"], list(stored["favourites"])
-        except (ValueError, KeyError, TypeError):
+            check_version(self._list, stored["format_version"])
+            return [Recipe.model_validate(recipe) for recipe in stored["favourites"]]
+        except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError):
             raise InputError(
                 f"{self._list} is damaged, or is another program's. Move it away, or choose "
                 "another --out."
             ) from None
-        check_version(self._list, version)
-        return [Recipe.parse(recipe) for recipe in recipes]
+
+    def other_versions(self) -> list[str]:
+        """Commands that show the favourites under each other set of weights that was kept."""
+        copies = sorted(self.folder.glob("model-*.safetensors"), key=os.path.getmtime)
+        others = [path for path in copies if path != self.model_copy] if self.favourites() else []
+        return [_command("explore", path, [f"--out={self.folder}"]) for path in others]
 
     def place(self, recipe: Recipe, index: int | None) -> list[Recipe]:
         """Puts a favourite at `index` in their order, or with None takes it out."""
         if index is not None and not recipe.is_plain_seed:
             self.latents.keep(recipe)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".favourites.lock"):  # another tab or server may be at it too
+        with self._locked():
             recipes = [other for other in self.favourites() if other != recipe]
             if index is not None:
+                self._keep_model()
                 recipes.insert(index, recipe)
             listed = [each.model_dump() for each in recipes]
             header = {"software": SOFTWARE, "format_version": FORMAT_VERSION}
@@ -106,12 +120,22 @@ class Collection:
             flags,
         )
 
+    def _locked(self) -> BaseFileLock:
+        """Another tab or server may be at the folder too."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".favourites.lock")
+
+    def _keep_model(self) -> None:
+        if not self.model_copy.exists():
+            export(self.model, self.model_copy)
+
     def _latent_flags(self, recipes: Sequence[Recipe]) -> list[str]:
         return [f"--latent={self.latents.keep(recipe)}" for recipe in recipes]
 
     def _save(self, name: str, write: Callable[[Path], None], verb: str, flags: list[str]) -> Saved:
-        command = " ".join(map(quoted, ["octavegan", verb, str(self.model.path), *flags]))
-        self.folder.mkdir(parents=True, exist_ok=True)
+        command = _command(verb, self.model_copy, flags)
+        with self._locked():
+            self._keep_model()
         with reserved(self.folder / name) as out:
             write(out)
         with self._commands.open("a", encoding="utf-8", errors="surrogateescape") as file:

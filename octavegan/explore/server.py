@@ -22,7 +22,7 @@ from octavegan.explore.recipes import Recipe
 from octavegan.inference import projection
 from octavegan.model_io import load
 from octavegan.storage.image_files import png_bytes, png_url
-from octavegan.storage.marks import identity, mark_for
+from octavegan.storage.marks import mark_for
 from octavegan.utils import console
 from octavegan.utils.devices import no_tf32
 from octavegan.utils.files import AnyPath, expanded, printable
@@ -102,7 +102,7 @@ def _guarded_application(model_id: str) -> Flask:
 
 def application(collection: Collection, name: str) -> Flask:
     model, latents = collection.model, collection.latents
-    model_id = mark_for(identity(model.path), model.noise_size, model.classes, collection.folder)
+    model_id = mark_for(collection.model_copy, model.classes)
     app, projecting, steps_done = _guarded_application(model_id), threading.Lock(), {"steps": 0}
 
     @app.get("/")
@@ -151,6 +151,11 @@ def application(collection: Collection, name: str) -> Flask:
         given = _given(Placing)
         return [recipe.model_dump() for recipe in collection.place(given.recipe, given.index)]
 
+    def on_step(steps: int) -> None:
+        if app.config.get("STOPPING"):
+            abort(503)
+        steps_done["steps"] = steps
+
     @app.post("/projection")
     def project() -> dict[str, Any]:
         with projecting, tempfile.TemporaryDirectory() as scratch:
@@ -161,7 +166,7 @@ def application(collection: Collection, name: str) -> Flask:
                     photo,
                     steps=projection.STEPS,
                     class_name=request.args.get("class"),
-                    on_step=lambda steps: steps_done.update(steps=steps),
+                    on_step=on_step,
                 )
             except InputError as error:
                 its_name = request.args.get("name", "the photo")
@@ -214,13 +219,20 @@ def serve(
             sampler, home / f"{name}-explored" if out is None else expanded(out)
         )
         sampler.sample(range(min(sampler.batch_size(), 2)))  # the first call is the slow one
-        server = create_server(application(collection, name), sockets=[listener], threads=8)
+        app = application(collection, name)
+        server = create_server(app, sockets=[listener], threads=8)
         on_ready(f"http://{HOST}:{listener.getsockname()[1]}/")
         console.say("Open that address in a browser. Stop with Ctrl-C.")
         console.say(f"Favourites and what you save go to {collection.folder}")
+        if commands := collection.other_versions():
+            console.say("The model's weights have changed, and so have the favourites' pictures.")
+            console.say("\n  ".join(["To see them as they were:", *commands]))
         # Both are held throughout, since threads would otherwise undo each other's.
         with sampler.keeping_means(), no_tf32():
             server.run()
+            # The process would abort if it exited with a thread still inside PyTorch.
+            app.config["STOPPING"] = True
+            server.task_dispatcher.shutdown(timeout=60)
 
 
 def _listener(port: int | None) -> socket.socket:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 
@@ -56,8 +57,9 @@ def project(
     pixels = pixels_of(image, model.image_spec.data_settings())
     target = from_pixels(torch.tensor(pixels[None], device=model.device))
 
-    with no_tf32(), console.progress_bar("Projecting", steps) as advance:
-        search, trial = _Search(model, target, on_step or advance), int(TRIAL_SHARE * steps)
+    progress = nullcontext(on_step) if on_step else console.progress_bar("Projecting", steps)
+    with no_tf32(), progress as advance:
+        search, trial = _Search(model, target, advance), int(TRIAL_SHARE * steps)
         noise, labels = search.best_seeds(class_name)
         # Noise maps come last, or they would patch up a latent that is wrong.
         noise = search.descend(noise, labels, trial, rough=True)

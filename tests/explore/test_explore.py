@@ -24,6 +24,7 @@ from octavegan.explore.collection import Collection, name_and_home
 from octavegan.explore.recipes import Recipe
 from octavegan.explore.server import application
 from octavegan.inference import projection
+from octavegan.storage.image_files import png_bytes
 from tests.helpers import COMMAND, noise_images, train_tiny
 from tests.inference.test_files import frames_of
 from tests.inference.test_outputs import gap
@@ -121,8 +122,8 @@ def test_every_edit_is_shown_and_saved_and_drawn_again_by_its_command(browser, m
     with serving(model, "kept") as address, opened(browser, address) as page:
         tiles, picture = page.locator("#grid .tile"), page.locator("#picture")
 
-        def check_saving(number):
-            page.click("#save")
+        def check_saving(number, by_key=False):
+            page.keyboard.press("s") if by_key else page.click("#save")
             path, arguments = saved(page, f"picture-00{number}.png")
             shows(picture, read(path))
             assert command("", *arguments, f"--out=again{number}.png")[0] == 0
@@ -142,7 +143,8 @@ def test_every_edit_is_shown_and_saved_and_drawn_again_by_its_command(browser, m
         page.fill("#spread", "1.5")
         page.click("#other-variations")
         page.locator("#variations .tile").nth(2).click()
-        assert gap(check_saving(2), model.sample([14], near=3, spread=1.5, **asked)[0]) <= 1
+        varied = check_saving(2, by_key=True)  # the clicked tile has the focus, and a new picture
+        assert gap(varied, model.sample([14], near=3, spread=1.5, **asked)[0]) <= 1
         page.click("#back")
         page.get_by_label("Mix", exact=True).check()
         page.locator("#mixes .tile").nth(1).click()
@@ -300,6 +302,35 @@ def test_only_its_own_page_is_answered_and_bad_requests_are_named():
     assert not Path("kept").exists()
 
 
+def test_commands_and_favourites_outlast_further_training(command):
+    folder = Path(shutil.copytree(STORED / "v1", "run"))
+    before = Collection(octavegan.load(folder, "cpu"), Path("kept"))
+    trained = octavegan.load(STORED / "v1", "cpu")
+    for weights in trained.parameters():
+        weights.add_(0.1)
+    octavegan.export(trained, "trained.safetensors").replace(folder / "latest.safetensors")
+    after = Collection(octavegan.load(folder, "cpu"), Path("kept"))
+
+    picture, again = before.save_picture(Recipe(seed=3))
+    assert command("", *shlex.split(again)[1:], "--out=again.png")[0] == 0
+    assert gap(read("again.png"), read(picture)) <= 1 < gap(read(picture), trained.sample([3])[0])
+    before.place(Recipe(), 0)
+    (words,) = map(shlex.split, after.other_versions())
+    assert words[3] == f"--out={before.folder}"
+    assert Collection(octavegan.load(words[2], "cpu"), before.folder).other_versions() == []
+    # Or a page that stayed open would show its old pictures, and save the new ones.
+    pages = [application(each, "run").test_client().get("/model").json for each in (before, after)]
+    assert pages[0]["id"] != pages[1]["id"]
+
+
+def test_stopping_ends_a_projection():
+    app = application(Collection(octavegan.load(STORED / "v1", "cpu"), Path("kept")), "v1")
+    client, photo = app.test_client(), png_bytes(noise_images(1)[0])
+    own = {"Octavegan-Model": client.get("/model").json["id"]}
+    app.config["STOPPING"] = True
+    assert client.post("/projection", data=photo, headers=own).status_code == 503
+
+
 def test_a_kept_picture_outlasts_new_directions_and_nothing_else_is_replaced(run, model, command):
     recipe = Recipe.parse({"edits": [{"kind": "move", "amounts": [1, 0, 0, 0, 0, 0]}]})
     first, second = Collection(model, Path("kept")), Collection(model, Path("kept"))
@@ -311,6 +342,9 @@ def test_a_kept_picture_outlasts_new_directions_and_nothing_else_is_replaced(run
     with pytest.raises(InputError, match="within the run"):
         Collection(model, run.samples / "mine")
     assert name_and_home(run.latest, model) == (NAME, run.path.parent)
+    Path("kept/favourites.json").write_text('{"format_version": 1, "favourites": [3]}')
+    with pytest.raises(InputError, match="is damaged"):
+        first.favourites()
     Path("kept/favourites.json").write_text("[1, 2")
     status, _, said = command("explore --out kept --port 0", str(run.path))
     assert (status, "favourites.json is damaged" in said) == (2, True)

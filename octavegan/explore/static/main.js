@@ -90,9 +90,16 @@ async function project(file) {
   open(recipe);
 }
 
+// A variation's tile keeps the focus once it is opened, but goes on to show another picture.
+let opener = null;
+addEventListener("focusin", ({ target }) => {
+  if (target !== opener) opener = null;
+});
+
 addEventListener("click", ({ target }) => {
-  const recipe = target.closest(".tile")?.recipe;
+  const tile = target.closest(".tile"), recipe = tile?.recipe;
   if (!recipe) return;
+  opener = tile;
   const isStyle = body.classList.contains("picking") && !$("detail").contains(target);
   if (body.classList.contains("picking")) setPicking(false);
   open(isStyle ? detail.mixedWith(recipe) : recipe);
@@ -100,7 +107,7 @@ addEventListener("click", ({ target }) => {
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || $("loop").open) return;
-  const key = event.key.toLowerCase(), recipe = event.target.recipe ?? detail.current;
+  const key = event.key.toLowerCase(), recipe = (event.target !== opener && event.target.recipe) || detail.current;
   if (key === "escape") {
     if (body.classList.contains("picking")) setPicking(false);
     else if (!dismiss()) backToGrid();
