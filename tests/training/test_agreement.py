@@ -75,6 +75,18 @@ def test_in_16_bits_rounding_passes_and_a_fault_does_not(preset, dtype, monkeypa
         assert compiled_as(spoil, step, monkeypatch) == expected
 
 
+def test_a_layer_that_starts_at_zero_hides_no_fault_before_it(monkeypatch):
+    def first_layer(update):
+        if "g" in update.by_group:
+            update.by_group["g"][0] *= 2
+        return update
+
+    step = step_of(toy_plan())
+    last = step.plan.nets["g"][-1].weight.detach().zero_()
+    assert compiled_as(first_layer, step, monkeypatch) == "eager"
+    assert not last.any()
+
+
 @pytest.fixture
 def graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)

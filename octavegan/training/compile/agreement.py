@@ -42,6 +42,7 @@ class Reference:
         self.step = step
         scaling = [tensor for scaler in step.scalers.values() for tensor in scaler.state.values()]
         self.start = {tensor: tensor.clone() for tensor in (*step.plan.nets.buffers(), *scaling)}
+        self.start |= _in_place_of_zeros(step)
         with step.dry_run():
             self._avoid_overflow()
             micro_batch = None
@@ -103,6 +104,17 @@ class Reference:
                 self.start[scaler.scale] /= 8
             if not any(each.get(f"overflow/{g}") for each in stats for g in self.step.scalers):
                 return
+
+
+def _in_place_of_zeros(step: Step) -> dict[Tensor, Tensor]:
+    """A layer that starts at zero would hide the gradients and the rounding of all before it."""
+    generator = torch.Generator(step.device).manual_seed(0)
+    return {
+        weight.data: torch.empty_like(weight).normal_(0, 0.1, generator=generator)
+        for group in step.parameters.values()
+        for weight in group
+        if weight.ndim > 1 and not weight.any()
+    }
 
 
 def _sampled(means: Mapping[str, Tensor]) -> dict[str, Tensor]:
