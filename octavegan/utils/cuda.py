@@ -78,9 +78,9 @@ def nvidia_smi(field: str) -> str:
 
 
 def has_fast_fp16(device: torch.device) -> bool:
-    """The GTX 16 cards are Turing without its tensor cores."""
-    name = torch.cuda.get_device_name(device)
-    return torch.cuda.get_device_capability(device) >= VOLTA and "GTX" not in name
+    """GTX 16, MX and T400 to T2000 cards are Turing without its tensor cores."""
+    lacks_cores = re.search(r"GTX|MX|\bT\d{3}", torch.cuda.get_device_name(device))
+    return torch.cuda.get_device_capability(device) >= VOLTA and not lacks_cores
 
 
 def has_triton(device: torch.device) -> bool:

@@ -136,7 +136,8 @@ def timed_call(work: Callable[..., object], *arguments: object) -> float:
     """In seconds, up to when the device has done all that it was given."""
     began = time.monotonic()
     work(*arguments)
-    if torch.accelerator.is_available():
+    is_broken = torch.cuda.is_initialized() and cuda.problem()  # so the work ran on the CPU
+    if torch.accelerator.is_available() and not is_broken:
         torch.accelerator.synchronize()
     return time.monotonic() - began
 

@@ -75,6 +75,18 @@ def test_a_card_without_kernels_gets_a_command_and_no_traceback(monkeypatch):
         pick_device("cuda")
 
 
+def test_work_that_fell_back_to_the_cpu_does_not_wait_for_the_full_gpu(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: out of memory")
+
+    for name in ("cuda.is_available", "cuda.is_initialized", "accelerator.is_available"):
+        monkeypatch.setattr(f"torch.{name}", lambda: True)
+    for name in ("ones", "accelerator.synchronize"):
+        monkeypatch.setattr(f"torch.{name}", fail)
+    assert pick_device("auto") == CPU
+    assert devices.timed_call(int) < 1
+
+
 def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
     assert pick_device("auto") == MPS
@@ -86,6 +98,9 @@ def test_auto_takes_a_macs_gpu_when_there_is_no_cuda(monkeypatch):
         ("RTX 3060", (8, 6), torch.bfloat16),
         ("Tesla T4", (7, 5), torch.float16),
         ("GTX 1660", (7, 5), torch.float32),
+        ("NVIDIA T400 4GB", (7, 5), torch.float32),
+        ("NVIDIA GeForce MX450", (7, 5), torch.float32),
+        ("Quadro RTX 4000", (7, 5), torch.float16),
         ("Tesla P100", (6, 0), torch.float32),
     ],
 )
