@@ -36,6 +36,8 @@ def sized(compose: Compose, world_size: int = 1) -> RunConfig:
     usual = compose({})
     if usual.train.model_size or usual.train.images:
         return usual
+    if getattr(usual.method, "generator", None) or usual.method.tasks.own:
+        return usual  # a user's own code may suit only their data, which a trial has not seen
     configs = [compose({"train.model_size": name}) for name in MODEL_SIZES]
     trials = list(map(_trial, configs))
     (smallest, setup), (largest, _) = trials[0], trials[-1]
@@ -105,7 +107,7 @@ def _time_steps(config: RunConfig, setup: Setup) -> float:
         closing(BatchLoader(setup.images, setup.labels, [1], 0, setup.device)) as loader,
         closing(Step(plan, stage, loader, 0, config.train.micro_batch)) as step,
     ):
-        step(1.0, 1, 0)  # warms up; step 1 has no lazy phase
+        timed_call(step, 1.0, 1, 0)  # warms up; step 1 has no lazy phase
         while len(times) < TIMED_STEPS and sum(times) < TIMED_SECONDS:
             times.append(timed_call(step, 1.0, 1, 0))
     return stage.reals_per_step / min(times)

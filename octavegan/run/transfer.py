@@ -34,6 +34,8 @@ def inherited(given: AnyPath) -> dict[str, object]:
         "data.channels": None if spec.channels == 1 else spec.channels,
         "method.kind": method.kind,
         **{f"method.{name}": attrgetter(name)(method) for name in method.SHAPE},
+        # Or a run of another model size could not take over the trained heads.
+        **({"method.head_width": method.head_width} if hasattr(method, "head_width") else {}),
     }
 
 

@@ -60,6 +60,13 @@ def test_nothing_is_timed_where_there_is_no_choice(choose):
     assert choose({}, 32, preset="pggan", minutes=600).train.model_size is None
 
 
+@pytest.mark.parametrize("own", ["method.generator", "method.tasks.own"])
+def test_a_users_own_code_is_not_tried_on_noise_of_another_size(own):
+    changes = {own: "mine", "train.minutes": 600, "train.device": "cpu"}
+    config = sizing.sized(lambda more: compose("octave-scratch", changes=changes | more))
+    assert config.train.model_size is None
+
+
 def test_a_real_trial_is_followed_by_the_size_that_it_chose(monkeypatch, capsys):
     monkeypatch.setattr(sizing, "MOST_PER_THREAD", 1e9)
     changes = {"data.size": 8, "train.minutes": 1e5, "train.device": "cpu", **TINY}

@@ -43,6 +43,12 @@ def test_a_run_folder_brings_its_critic():
     assert not torch.allclose(old, fresh)
 
 
+def test_a_run_of_another_model_size_keeps_the_heads_width():
+    first = train_tiny(noise_images(4), preset="octave-scratch", images=4)
+    second = tune(first, noise_images(4), {"train.model_size": "large"})
+    assert "head_width = 8\n" in second.config.read_text()
+
+
 def test_a_larger_octave_model_with_classes_starts_as_the_small_one_enlarged(photos):
     first = train_tiny(photos, {"method.base": False}, preset="octave-scratch")
     columns = octavegan.levels(octavegan.load(tune(first, photos, size=32)), range(4))
