@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import octavegan
+from octavegan.presets import compose
+from octavegan.run.restore import config_of
 from octavegan.training import step
 from octavegan.utils import rng
 from tests.helpers import dino_folder, read_log
@@ -74,6 +76,11 @@ def test_a_renamed_seed_would_be_noticed(name, seed_name, monkeypatch):
 
     monkeypatch.setattr(step, "derive_seed", renamed)
     assert error_after_resuming(name) > TOLERANCES[name]
+
+
+def test_a_version_1_run_keeps_the_gradient_penalty_that_it_began_with():
+    assert not config_of(octavegan.Run(STORED / "v1"), None).method.penalty_at_final_size
+    assert compose("pggan").method.penalty_at_final_size
 
 
 def test_a_version_1_run_keeps_its_classes_and_resumes_from_the_middle_of_its_fade():

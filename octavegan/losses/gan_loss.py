@@ -21,6 +21,7 @@ class GANLoss(Loss):
     # With this many fakes in G's update, every fake is conditioned on an image of its own.
     # Without, fakes borrow the reals' labels, and so their frequencies.
     generator_batch: int | None = None
+    penalty_scale: int = 1  # multiplies WGAN-GP's target norm
 
     @abstractmethod
     def run_G(self, inputs: Inputs) -> Tensor: ...
@@ -64,7 +65,7 @@ class GANLoss(Loss):
                 real_batches[0].images,
                 fake_batches[0].images,
                 inputs.random["mix"],
-                settings.penalty_target,
+                settings.penalty_target * self.penalty_scale,
             )
             loss = loss + settings.penalty_weight * stats["penalty"]
         if not simultaneous:

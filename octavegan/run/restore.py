@@ -26,7 +26,10 @@ def existing(path: AnyPath) -> Run:
 def config_of(run: Run, data: AnyPath | None) -> RunConfig:
     stored = read_toml(run.config)
     check_version(run.config, stored.get("format_version"))
+    # A run from before these settings goes on as it began.
     stored.setdefault("data", {}).setdefault("version", 1)
+    if stored.get("method", {}).get("kind") == "progressive":
+        stored["method"].setdefault("penalty_at_final_size", False)
     config = RunConfig.parse(stored)
     return config if data is None else config.with_overrides({"data.source": locate(data)})
 

@@ -47,11 +47,18 @@ def test_the_layers_of_the_other_published_nets():
 
 
 @pytest.mark.parametrize("classes", [(), ("a", "b")])
-def test_only_unconditional_dense_nets_have_their_own_start(classes):
+def test_dense_nets_start_alike_with_classes_and_without(classes):
     base = compose("lapgan").method.plan(setup_of(8, classes)).nets["8x8"]
-    expected = [(3 * 1200) ** -0.5, (3 * 600) ** -0.5] if classes else [0.05, 0.005]
+    expected = [0.05, 0.005]
     assert [base[k].second.weight.std().item() for k in "gd"] == pytest.approx(expected, rel=0.01)
-    assert base["g"].second.bias.any() == bool(classes)
+    assert not base["g"].second.bias.any()
+
+
+def test_an_lsun_refiner_starts_with_a_small_residual():
+    with seeded(0):
+        refiner = compose("lapgan-lsun").method.plan(setup_of(8)).nets["8x8"]["g"]
+        residual = refiner.residual(torch.randn(4, 4, 8, 8), {})
+    assert residual.std().item() == pytest.approx(0.1, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +107,11 @@ def test_the_schedule_moves_once_an_epoch():
     hparams = [stage.schedule(images / stage.length, 0) for images in (0, 19, 20, 2000, 5999)]
     assert [k["momentum"] for k in hparams] == pytest.approx([0.5, 0.5, 0.5008, 0.58, 0.7])
     assert hparams[3]["lr"] == pytest.approx(0.02 / 1.000004**100, rel=1e-12)
+
+
+def test_a_momentum_above_the_usual_cap_is_kept():
+    stage = compose("lapgan", changes={"method.momentum": 0.8}).method.plan(setup_of(8)).stages[0]
+    assert [stage.schedule(progress, 0)["momentum"] for progress in (0, 0.9)] == [0.8, 0.8]
 
 
 CASES = {  # preset, ladder, and how the plain loop differs

@@ -81,7 +81,7 @@ def paired(case, level, dtype):
         plan.nets.double()
         plan.sampler.double()
     paper = {"loss": "wgan-gp", "target": 1, "group": 8, "mirror": True, "simultaneous": False}
-    plain = reference.Trainer(plan.nets, level, classes=classes, **paper | differences)
+    plain = reference.Trainer(plan.nets, level, classes=classes, final=16, **paper | differences)
     step = step_of(plan, level)
     (inputs,) = step.inputs.values()
     return step, inputs, plain, watched(step, plan.nets)[0]

@@ -83,7 +83,7 @@ def critic(w, images, level, alpha, group, normals=None, strength=0):
 class Trainer:
     """A plain loop: `backward()`, `torch.optim.Adam`, and a moving average."""
 
-    def __init__(self, nets, level, *, loss, target, group, classes, mirror, simultaneous):
+    def __init__(self, nets, level, *, loss, target, group, classes, mirror, simultaneous, final):
         self.w = {n: p.detach().double().contiguous().clone() for n, p in nets.named_parameters()}
         self.average = {n: p.clone() for n, p in self.w.items() if n.startswith("g.")}
         self.groups = {
@@ -93,7 +93,7 @@ class Trainer:
         self.level, self.loss, self.target, self.group = level, loss, target, group
         self.classes, self.mirror, self.simultaneous = classes, mirror, simultaneous
         self.d = nets["noise"].confidence.item() if loss == "lsgan" else 0
-        self.gradients = {}
+        self.final, self.gradients = final, {}  # the side at which the penalty is taken
 
     def step(self, inputs):
         draws = {name: draw.double() for name, draw in inputs.random.items()}
@@ -124,8 +124,9 @@ class Trainer:
             self.d = 0.9 * self.d + 0.1 * min(max(fake_score.mean().item(), 0), 1)
         else:
             u = draws["mix"][:, None, None, None]
-            mixed = ((1 - u) * x + u * fakes).detach().requires_grad_()
-            (slope,) = torch.autograd.grad(judge(mixed)[0].sum(), mixed, create_graph=True)
+            mixed = F.interpolate((1 - u) * x + u * fakes, self.final).detach().requires_grad_()
+            score = judge(F.adaptive_avg_pool2d(mixed, x.shape[2:]))[0]
+            (slope,) = torch.autograd.grad(score.sum(), mixed, create_graph=True)
             penalty = (slope.flatten(1).norm(dim=1) - self.target) ** 2 / self.target**2
             d_loss = fake_score - real_score + 10 * penalty + 0.001 * real_score**2
         self._backward("d", d_loss.mean() + real_ce + fake_ce)

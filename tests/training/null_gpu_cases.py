@@ -62,6 +62,7 @@ def test_a_graph_that_leaves_no_room_to_sample_is_split_and_captured_again():
 
 def test_a_run_too_large_for_the_card_trains_scores_resumes_and_samples():
     settings = {"train.mode": "graph", "method.epochs": (1, 1, 1, 1, 100)}
+    settings["method.best_by"] = "parzen"
     run = octavegan.train(
         noise_images(24, 64), preset="lapgan-lsun", images=2000, settings=settings
     )

@@ -14,7 +14,7 @@ from torch import nn
 
 from octavegan.config import MAX_SIDE, OneOrMore, Size, between
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.optim import DampenedSGD
+from octavegan.core.optim import Adam, DampenedSGD
 from octavegan.core.plan import Inputs, Plan, Setup, Stage, ValidationMetric
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
@@ -71,12 +71,14 @@ class LAPGAN(Method):
     width_scale: WidthScale = 1.0
     epochs: OneOrMore[PositiveInt] = (300,)  # per level, from the base up
     batch: PositiveInt = 64  # reals and fakes for D; G takes twice as many
+    optimizer: Literal["sgd", "adam"] = "sgd"  # Adam takes `momentum` as its β₁
     lr: PositiveFloat = 0.02
     lr_divisor: Annotated[float, between(1, 2)] = 1.000004  # per epoch
     momentum: Decay = 0.5
     momentum_step: Decay = 0.0008  # per epoch
     max_momentum: Decay = 0.7
-    best_by: Literal["parzen", "quick_score"] = "parzen"  # Parzen needs held-out images
+    # The authors' Parzen likelihood needs held-out images, and prefers a refiner that adds nothing.
+    best_by: Literal["parzen", "quick_score"] = "quick_score"
     loss: LossSettings = LossSettings(kind="logistic")
 
     def sizes(self, size: Size) -> list[Size]:
@@ -168,11 +170,13 @@ class LAPGAN(Method):
                 sampler.trained = max(sampler.trained, level + 1)
             update_bn(G_ema, setup, loss.batch, run_G_ema)
 
+        adam = partial(Adam, betas=(self.momentum, 0.999))
+        optimizer = adam if self.optimizer == "adam" else DampenedSGD
         d_parameters = [*loss.D.parameters(), *loss.pretext.parameters()]
         return Stage(
             name=str(sizes[level]),
             length=at_level(self.epochs, level) * len(setup.images),
-            groups=param_groups(d_parameters, loss.G.parameters(), G_ema.parameters(), DampenedSGD),
+            groups=param_groups(d_parameters, loss.G.parameters(), G_ema.parameters(), optimizer),
             phases=replace(loss, sizes=sizes).phases(),
             schedule=partial(self._schedule, at_level(self.epochs, level)),
             downscale=downscale,
@@ -194,9 +198,10 @@ class LAPGAN(Method):
 
     def _schedule(self, epochs: int, progress: float, steps: int) -> dict[str, float]:
         epoch = math.floor(round(progress * epochs, 6))
+        cap = max(self.max_momentum, self.momentum)
         return {
             "lr": max(self.lr * self.lr_divisor**-epoch, min(MIN_LR, self.lr)),
-            "momentum": min(self.momentum + epoch * self.momentum_step, self.max_momentum),
+            "momentum": min(self.momentum + epoch * self.momentum_step, cap),
             "ema_decay": self.ema_decay_after(steps),
         }
 

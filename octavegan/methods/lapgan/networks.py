@@ -59,13 +59,12 @@ class Standardizer(nn.Module):
         return images * self.std + self.mean
 
 
-def _dense_layers(widths: list[int], std: float | None, base_width: int) -> list[Linear]:
+def _dense_layers(widths: list[int], std: float, base_width: int) -> list[Linear]:
     """Narrower than the published base, they start larger, or they would pass almost no signal."""
     layers = [Linear(*pair) for pair in pairwise(widths)]
-    if std:
-        for layer in layers:
-            nn.init.normal_(layer.weight, std=std * math.sqrt(max(base_width / widths[1], 1)))
-            nn.init.zeros_(layer.bias)
+    for layer in layers:
+        nn.init.normal_(layer.weight, std=std * math.sqrt(max(base_width / widths[1], 1)))
+        nn.init.zeros_(layer.bias)
     return layers
 
 
@@ -75,8 +74,7 @@ class DenseGenerator(Generator):
         self.noise_dim, self.dropout_shapes, self.classes = z_dim, {}, classes
         self.shape = (channels, size.height, size.width)
         widths = [z_dim + classes, width, width, math.prod(self.shape)]
-        std = None if classes else 0.05
-        self.first, self.second, self.out = _dense_layers(widths, std, BASE_WIDTHS[0])
+        self.first, self.second, self.out = _dense_layers(widths, 0.05, BASE_WIDTHS[0])
 
     def forward(
         self, noise: Tensor, upsampled: None, labels: Tensor, uniforms: Uniforms, dtype: torch.dtype
@@ -90,8 +88,7 @@ class DenseDiscriminator(Discriminator):
         super().__init__()
         self.dropout_shapes, self.classes = {"hidden": (width,), "features": (width,)}, classes
         widths = [channels * math.prod(size) + classes, width, width, 1]
-        std = None if classes else 0.005
-        self.first, self.second, self.score = _dense_layers(widths, std, BASE_WIDTHS[1])
+        self.first, self.second, self.score = _dense_layers(widths, 0.005, BASE_WIDTHS[1])
 
     def forward(self, images: Tensor, labels: Tensor, uniforms: Uniforms) -> tuple[Tensor, Tensor]:
         x = with_label(images.flatten(1), labels, self.classes)
@@ -167,6 +164,7 @@ class LargeRefiner(Refiner):
         self.third = _normed_conv(width(368), width(128), 7, groups=4)
         self.fourth = _normed_conv(width(128) // 2, width(224), 5, groups=2)
         self.out, self.norm = Conv2d(width(224), channels, 7), BatchNorm2d(channels)
+        nn.init.constant_(self.norm.weight, 0.1)  # at 1, the residual is as large as the picture
         self.dropout_shapes = {"second": (width(368), 1, 1), "fourth": (width(224), 1, 1)}
 
     def residual(self, x: Tensor, uniforms: Uniforms) -> Tensor:

@@ -2,8 +2,8 @@
 
     D: D(fake) − D(real) + 10·(‖∇D(x̂)‖ − γ)²/γ² + 0.001·D(real)²        G: −D(fake)
 
-where γ is `loss.penalty_target`; or else LSGAN, with adaptive noise in D. Classes add AC-GAN's
-cross-entropy to both.
+where γ is `loss.penalty_target`, and x̂ counts as enlarged to the final size; or else LSGAN, with
+adaptive noise in D. Classes add AC-GAN's cross-entropy to both.
 """
 
 import math

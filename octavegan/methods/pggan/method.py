@@ -53,6 +53,7 @@ class PGGAN(Method):
     simultaneous: bool = False
     critic_steps: Annotated[int, between(1, 100)] = 1  # per step of the generator
     growing: bool = True
+    penalty_at_final_size: bool = True
     parts: AblationSettings = AblationSettings()
     loss: LossSettings = LossSettings()
 
@@ -88,6 +89,8 @@ class PGGAN(Method):
                 setup=setup,
                 critic_steps=self.critic_steps,
                 simultaneous=self.simultaneous,
+                # At an image enlarged s times, D's gradient has 1/s of the norm that it has here.
+                penalty_scale=spec.size.width // size.width if self.penalty_at_final_size else 1,
                 G=G,
                 D=D,
                 adaptive_noise=adaptive_noise,

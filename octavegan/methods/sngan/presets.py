@@ -8,8 +8,8 @@ from octavegan.methods.base import Preset
 from octavegan.methods.sngan.method import SNGAN
 
 
-def _resnet(tasks: TaskSettings) -> Preset:
-    return Preset(data=DataSettings(size=Size(32, 32), mirror=False), method=SNGAN(tasks=tasks))
+def _resnet(tasks: TaskSettings, side: int = 32) -> Preset:
+    return Preset(data=DataSettings(size=Size(side, side), mirror=False), method=SNGAN(tasks=tasks))
 
 
 def gan_resnet(model_size: ModelSize) -> Preset:
@@ -37,4 +37,9 @@ def ss_sscgan_overlap(model_size: ModelSize) -> Preset:
     return _resnet(TaskSettings(rotation=True, position=True, overlap=1 / 8))
 
 
-PRESETS = [gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap]
+def ss_sscgan_stl10(model_size: ModelSize) -> Preset:
+    """ss-sscgan for STL-10: the deeper nets, at 48 px."""
+    return _resnet(TaskSettings(rotation=True, position=True), side=48)
+
+
+PRESETS = [gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap, ss_sscgan_stl10]
