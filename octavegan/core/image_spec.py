@@ -16,6 +16,7 @@ class ImageSpec(Settings):
     held_out: HeldOut | tuple[int, str] | None = None
     fine_tuned: bool = False  # of such a model, as its run's folder tells
     reading: dict[str, Any] = {"version": 1}  # noqa: RUF012
+    automatic_scale: bool = False  # the bits or range of `reading` were found, and not given
 
     @property
     def held_out_count(self) -> int:

@@ -33,6 +33,7 @@ def make_setup(
         uncropped=dataset.size if config.data.crop else None,
         held_out=held_out,
         reading=dataset.reading() | {"mirror": config.data.mirror},
+        automatic_scale=not (config.data.bits or config.data.range),
     )
     device = pick_device(config.train.device)
     return Setup(

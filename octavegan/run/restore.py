@@ -53,6 +53,8 @@ def data_of(
 ) -> tuple[ImageSet, HeldOut | None]:
     """The images, read and split as they were."""
     settings = config.data.with_overrides({"source": config.data.source or str(run.data.resolve())})
+    if not config.data.source:  # a run's own copy has its own names for these
+        settings = settings.with_overrides({"image_column": None, "label_column": None})
     if saved is None:
         return split.for_new_run(cache.prepare(settings), config)
     for name, value in saved.data.get("settings", {}).items():

@@ -29,6 +29,8 @@ def inherited(given: AnyPath) -> dict[str, object]:
         "start.model": str(path.resolve()),
         "start.levels": len(source.levels(source.draw([0]), source.labels([0], None))),
         **{f"data.{name}": value for name, value in spec.preparation().items()},
+        # A scale that suited its images could turn others all white or black.
+        **({"data.bits": None, "data.range": None} if spec.automatic_scale else {}),
         "data.version": DataSettings().version,
         **({"data.holdout": spec.held_out_count} if spec.held_out else {}),
         "data.channels": None if spec.channels == 1 else spec.channels,

@@ -111,3 +111,10 @@ def test_a_stored_model_learns_from_its_run_how_its_images_were_read():
         stored, list(zip(noise_images(4), "abab", strict=True)), classes=True
     ).config.read_text()
     assert ("mirror = false" in config, "version = 2" in config) == (True, True)
+
+
+@pytest.mark.parametrize(("given", "bits"), [({}, 16), ({"data.bits": 14}, 14)])
+def test_only_a_scale_that_was_given_is_inherited(given, bits):
+    values = noise_images(4).astype(np.uint16)
+    first = train_tiny(values << 4, given, preset="octave-scratch")
+    assert octavegan.load(tune(first.model, values << 8)).image_spec.reading["bits"] == bits
