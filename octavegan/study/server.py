@@ -1,19 +1,21 @@
 """The study's web application. Nothing that it sends says where a picture came from."""
 
+import hashlib
 import ipaddress
-import socket
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from flask import Flask, Response, abort, request, send_file
 from pydantic import StrictBool
-from waitress import create_server
 
 from octavegan.config import Settings, between
 from octavegan.errors import InputError, require_range
+from octavegan.study import network
+from octavegan.study.schedule import DURATIONS_MS
 from octavegan.study.stimuli import Stimuli, encoded
-from octavegan.study.store import DURATIONS_MS, Store
+from octavegan.study.store import FILE, REAL, Store
 from octavegan.utils import console
 from octavegan.utils.devices import pick_device
 from octavegan.utils.files import AnyPath, expanded
@@ -59,8 +61,9 @@ def application(store: Store, stimuli: Stimuli, trials: int, host: str) -> Flask
         return send_file(Path(__file__).with_name("page.html"))
 
     @app.get("/study")
-    def outline() -> dict[str, int]:
-        return {"examples": len(stimuli.examples), "trials": trials}
+    def outline() -> dict[str, Any]:
+        digest = hashlib.sha256(json.dumps(store.design).encode()).hexdigest()
+        return {"id": digest[:16], "examples": len(stimuli.examples), "trials": trials}
 
     @app.get("/examples/<int:index>")
     def example(index: int) -> Response:
@@ -70,10 +73,14 @@ def application(store: Store, stimuli: Stimuli, trials: int, host: str) -> Flask
     def join() -> dict[str, str]:
         return {"key": store.join(trials)}
 
+    @app.get("/participants/<key>")
+    def progress(key: str) -> dict[str, int]:
+        return store.progress(key)._asdict()
+
     @app.post("/participants/<key>/trials")
     def next_trial(key: str) -> dict[str, Any]:
-        done, total, trial = store.next_trial(key)
-        return {"done": done, "total": total, "trial": trial and trial._asdict()}
+        progress, trial = store.next_trial(key)
+        return progress._asdict() | {"trial": trial and trial._asdict()}
 
     @app.get("/trials/<key>/picture")
     def picture(key: str) -> Response:
@@ -104,24 +111,34 @@ def serve(
     trials = ROUNDS * (len(models) + 1) * len(DURATIONS_MS) if trials is None else trials
     require_range("--trials", trials, 1, MAX_TRIALS)
     require_range("--port", port, 0, 65_535)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --port or --host."
-        ) from None
-    with listener:
+    with network.listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        stimuli = Stimuli.of(models, real, pick_device(device))
-        store = Store.begin(expanded(out), stimuli.design)
-        app = application(store, stimuli, trials, address)
-        server = create_server(app, sockets=[listener], threads=8)
+        folder = expanded(out)
+        # Answers name pictures by number, so a study that began with duplicates keeps them.
+        distinct = not (folder / FILE).exists() or "distinct_reals" in Store(folder).design
+        stimuli = Stimuli.of(models, real, pick_device(device), distinct)
+        store = Store.begin(folder, stimuli.design)
+        trials = _without_repeats(trials, stimuli)
+        server = network.web_server(application(store, stimuli, trials, address), listener)
         console.say(
             f"Sources: {', '.join(stimuli.pools)}. {console.counted(trials, 'trial')} a person."
         )
+        url, *others = network.urls(address, port)
         if not ipaddress.ip_address(address).is_loopback:
             console.say("Anyone who can reach this machine can take part, and see your images.")
+        if others:
+            console.say(f"On this machine's other networks, open {' or '.join(others)}")
         console.say(f"Every answer goes to {store.path} at once. Stop with Ctrl-C.")
-        on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}/")
+        on_ready(url)
         server.run()
+
+
+def _without_repeats(trials: int, stimuli: Stimuli) -> int:
+    pool = len(stimuli.pools[REAL])
+    if trials <= (most := pool * len(stimuli.pools)):
+        return trials
+    console.say(
+        f"Each source has {console.counted(pool, 'picture')}, and nobody sees one twice, "
+        f"so there are {most:,} trials, not {trials:,}."
+    )
+    return most

@@ -20,6 +20,7 @@ from octavegan.utils.files import printable
 
 EXAMPLES, FEWEST_REALS = 24, 8
 POOL, POOL_PIXELS = 1000, 2**26  # per source
+SURVEYED = 4 * POOL  # reals, among which distinct ones are sought
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,17 @@ class Stimuli:
     design: dict[str, Any]  # tells this study from any other
 
     @classmethod
-    def of(cls, models: Sequence[object], data: object, device: torch.device) -> Self:
+    def of(
+        cls, models: Sequence[object], data: object, device: torch.device, distinct: bool = True
+    ) -> Self:
+        """`distinct` leaves out reals that repeat another, which a participant would recognise."""
         named = _named_models(models, device)
         first = next(iter(named.values()))
         reals = reals_for(first, data)
+        if distinct and reals.available >= FEWEST_REALS:
+            reals = reals.distinct(SURVEYED)
         if reals.available < FEWEST_REALS:
-            raise InputError(f"A study needs at least {FEWEST_REALS} real images. Give more.")
+            raise InputError(f"A study needs {FEWEST_REALS} real images that differ. Give more.")
         examples = min(EXAMPLES, int(reals.available) // 4)
         # Pools are equally large, or a picture seen twice would give its source away.
         count = min(POOL, POOL_PIXELS // math.prod(first.size), int(reals.available) - examples)
@@ -44,9 +50,10 @@ class Stimuli:
             pools[name] = torch.cat(list(batches)).numpy()
         digests = {REAL: reals.dataset.manifest.digest} | {n: _digest(m) for n, m in named.items()}
         sources = [{"name": name, "pictures": count, "digest": digests[name]} for name in pools]
-        return cls(
-            reals.pictures(0, examples), pools, {"size": str(first.size), "sources": sources}
-        )
+        design: dict[str, Any] = {"size": str(first.size), "sources": sources}
+        if distinct:
+            design["distinct_reals"] = True
+        return cls(reals.pictures(0, examples), pools, design)
 
 
 def encoded(pixels: np.ndarray) -> bytes:

@@ -3,23 +3,19 @@
 import json
 import secrets
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from octavegan.errors import InputError
 from octavegan.storage.tensor_files import FORMAT_VERSION, check_version
+from octavegan.study.schedule import Progress, Schedule
 from octavegan.utils.files import atomic_write
 
 FILE = "study.sqlite"
 RESULTS = ("results.png", "results.csv", "answers.csv")  # which `plot` writes beside it
 REAL = "real"
-DURATIONS_MS = (50, 75, 100, 150, 200, 300, 400, 650, 1000, 1500, 2000)
-
-T = TypeVar("T")
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS design (json TEXT NOT NULL);
@@ -38,12 +34,6 @@ CREATE INDEX IF NOT EXISTS trials_by_participant ON trials (participant);
 class Trial(NamedTuple):
     key: str  # random, and all that the browser learns of the picture
     duration_ms: int
-
-
-class Progress(NamedTuple):
-    done: int
-    total: int
-    trial: Trial | None  # None at the end
 
 
 class Store:
@@ -94,27 +84,32 @@ class Store:
             db.execute("INSERT INTO participants (key, trials) VALUES (?, ?)", [key, trials])
         return key
 
-    def next_trial(self, participant: str) -> Progress:
+    def progress(self, participant: str) -> Progress:
+        with self._transaction() as db:
+            return self._schedule(db, participant).progress()
+
+    def next_trial(self, participant: str) -> tuple[Progress, Trial | None]:
         """Always a new one, so that reloading the page gives no second look at a picture."""
         with self._transaction() as db:
-            query = "SELECT number, trials FROM participants WHERE key = ?"
-            if not (found := db.execute(query, [participant]).fetchone()):
-                raise KeyError(participant)
-            number, total = found
-            past = db.execute("SELECT * FROM trials WHERE participant = ?", [number]).fetchall()
-            answered = [row for row in past if row["answered"]]
-            if len(answered) >= total:
-                return Progress(len(answered), total, None)
-            cells = Counter((row["source"], row["duration_ms"]) for row in answered)
-            source, duration = _rarest(list(product(self.pools, DURATIONS_MS)), cells)
-            shown = Counter(row["picture"] for row in past if row["source"] == source)
-            picture, key = _rarest(range(self.pools[source]), shown), secrets.token_hex(16)
+            db.execute("BEGIN IMMEDIATE")  # two tabs must not be given one picture
+            schedule = self._schedule(db, participant)
+            if (progress := schedule.progress()).done >= progress.total:
+                return progress, None
+            source, picture, duration = schedule.draw()
+            key = secrets.token_hex(16)
             db.execute(
                 "INSERT INTO trials (key, participant, source, picture, duration_ms) "
                 "VALUES (?, ?, ?, ?, ?)",
-                [key, number, source, picture, duration],
+                [key, schedule.participant, source, picture, duration],
             )
-        return Progress(len(answered), total, Trial(key, duration))
+        return progress, Trial(key, duration)
+
+    def _schedule(self, db: sqlite3.Connection, participant: str) -> Schedule:
+        query = "SELECT number, trials FROM participants WHERE key = ?"
+        if not (found := db.execute(query, [participant]).fetchone()):
+            raise KeyError(participant)
+        past = db.execute("SELECT * FROM trials WHERE participant = ?", [found["number"]])
+        return Schedule(self.pools, found["number"], found["trials"], list(map(dict, past)))
 
     def picture_of(self, trial: str) -> tuple[str, int]:
         with self._transaction() as db:
@@ -124,13 +119,18 @@ class Store:
         return found["source"], found["picture"]
 
     def answer(self, trial: str, real: bool, measured_ms: float, response_ms: float) -> None:
-        """The first answer stands, so a browser may safely send one again."""
+        """The first answer stands, so a browser may safely send one again.
+
+        A tab that was left open adds none once its participant has given them all.
+        """
         with self._transaction() as db:
             if not db.execute("SELECT 1 FROM trials WHERE key = ?", [trial]).fetchone():
                 raise KeyError(trial)
             db.execute(
                 "UPDATE trials SET judged_real = ?, measured_ms = ?, response_ms = ?, "
-                "answered = datetime('now') WHERE key = ? AND answered IS NULL",
+                "answered = datetime('now') WHERE key = ? AND answered IS NULL AND "
+                "(SELECT count(answered) FROM trials t WHERE t.participant = trials.participant) "
+                "< (SELECT trials FROM participants WHERE number = participant)",
                 [real, measured_ms, response_ms, trial],
             )
 
@@ -147,9 +147,3 @@ class Store:
         with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
             db.row_factory = sqlite3.Row
             yield db
-
-
-def _rarest(choices: Sequence[T], counts: Counter[T]) -> T:
-    """One of those used least so far, at random. That keeps the design balanced."""
-    least = min(counts[choice] for choice in choices)
-    return secrets.choice([choice for choice in choices if counts[choice] == least])

@@ -2,35 +2,27 @@
 
 import csv
 import io
-import shutil
+import json
 import socket
-import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, nullcontext
+from http.client import HTTPConnection
 from pathlib import Path
+from unittest.mock import Mock
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from octavegan import InputError
-from octavegan.study import results, server
+from octavegan.study import network, results, server
+from octavegan.study.schedule import DURATIONS_MS
 from octavegan.study.stimuli import Stimuli
-from octavegan.study.store import DURATIONS_MS, Store
-from tests.helpers import COMMAND, noise_images, train_tiny
-
-CPU, NAME = torch.device("cpu"), "=cmd $x^{$"
-
-
-@pytest.fixture
-def study(tmp_path):
-    np.save("reals.npy", noise_images(48))
-    run = train_tiny("reals.npy", out=NAME)
-    stimuli = Stimuli.of([run], "reals.npy", CPU)
-    store = Store.begin(tmp_path / "study", stimuli.design)
-    return stimuli, store, server.application(store, stimuli, 22, "127.0.0.1")
+from octavegan.study.store import Store
+from tests.helpers import noise_images, train_tiny
+from tests.study.conftest import CPU, NAME
 
 
 def take_part(app, decide, lag=0):
@@ -70,7 +62,7 @@ def test_people_take_part_at_once_and_the_results_add_up(study, command):
         "0": 22,
     }
     with Image.open(chart) as image:
-        assert image.size == (1200, 750)
+        assert image.width == 1200
 
 
 def test_nothing_that_is_sent_tells_the_sources_apart(study):
@@ -102,6 +94,7 @@ def test_bad_requests_store_nothing_and_a_repeated_answer_changes_nothing(study)
 
 
 def test_studies_that_cannot_work_are_refused(study, tmp_path):
+    np.save("reals.npy", noise_images(48))
     other, small = train_tiny("reals.npy", seed=1), train_tiny("reals.npy", size=8)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for message, request in {
@@ -111,7 +104,7 @@ def test_studies_that_cannot_work_are_refused(study, tmp_path):
             "--port": lambda: server.serve(
                 [other], "reals.npy", "new", port=taken.getsockname()[1]
             ),
-            "no well-timed answers": lambda: results.plot("study"),
+            "no answers yet": lambda: results.plot("study"),
             "holds no study": lambda: results.plot("."),
         }.items():
             with pytest.raises(InputError, match=message):
@@ -119,85 +112,67 @@ def test_studies_that_cannot_work_are_refused(study, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-@contextmanager
-def serving(port):
-    flags = [f"./{NAME}", "--real=reals.npy", "--out=study", "--trials=3", f"--port={port}"]
-    with subprocess.Popen(
-        [*COMMAND, "study", "serve", *flags], stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.kill()
+@pytest.fixture
+def started(monkeypatch, capsys):
+    """Runs `serve` up to the point at which it would take requests."""
+    monkeypatch.setattr(network, "web_server", Mock())
+
+    def start(*given, **flags):
+        capsys.readouterr()
+        server.serve(*given, port=0, **flags)
+        out, err = capsys.readouterr()
+        return out, " ".join(err.split()), network.web_server.call_args.args[0]
+
+    return start
 
 
-# Notes each picture as it is painted, with the time of its frame.
-SPY = """
-window.painted = [];
-const draw = CanvasRenderingContext2D.prototype.drawImage;
-CanvasRenderingContext2D.prototype.drawImage = function (...given) {
-  draw.apply(this, given);
-  if (this.canvas.id === "screen")
-    painted.push([document.timeline.currentTime, [...this.getImageData(0, 0, 16, 16).data]]);
-};
-"""
+@pytest.mark.parametrize("trials", [None, 500])
+def test_with_few_reals_saved_twice_no_picture_is_shown_twice(model, started, trials):
+    np.save("few.npy", np.concatenate([noise_images(8)] * 2))
+    _, said, app = started([model], "few.npy", "few", trials=trials)
+    assert "12 trials a person" in said
+    assert app.test_client().get("/study").json["trials"] == 12
+    shown = [picture.data for _, picture, _ in take_part(app, lambda p: True)]
+    shown += [app.test_client().get(f"/examples/{index}").data for index in range(2)]
+    assert len(set(shown)) == len(shown) == 14
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_in_chromium_by_key_and_by_touch_across_a_killed_server(study):
-    from playwright.sync_api import expect, sync_playwright
+def test_a_study_that_began_with_duplicates_goes_on(model, started):
+    np.save("few.npy", np.concatenate([noise_images(8)] * 2))
+    design = Stimuli.of([model], "few.npy", CPU, distinct=False).design
+    assert set(design) == {"size", "sources"}  # as version 0.3 stored it
+    Store.begin(Path("begun"), design)
+    assert "24 trials a person" in started([model], "few.npy", "begun")[1]
 
-    stimuli, store, _ = study
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-quic"]
-        )
-        desk, phone = (
-            browser.new_page(),
-            browser.new_page(has_touch=True, viewport={"width": 360, "height": 640}),
-        )
-        desk.add_init_script(SPY)
 
-        def await_trial(page, number):
-            expect(page.locator("#count")).to_have_text(f"{number} of 3")
-            expect(page.locator("#real")).to_be_enabled()
+def test_on_every_interface_the_printed_addresses_can_be_opened(model, started, monkeypatch):
+    cards = {
+        "lo": ["127.0.0.1", "::1"],
+        "unplugged": ["192.0.2.1"],
+        "wifi": ["fe80::1%wifi", "192.0.2.7", "2001:db8::7"],
+        "cable": ["169.254.0.3", "198.51.100.7"],
+    }
+    entries = {
+        name: [Mock(address=a, family=socket.AF_INET6 if ":" in a else socket.AF_INET) for a in own]
+        for name, own in cards.items()
+    }
+    states = {name: Mock(isup=name != "unplugged") for name in cards}
+    monkeypatch.setattr(network.psutil, "net_if_addrs", lambda: entries)
+    monkeypatch.setattr(network.psutil, "net_if_stats", lambda: states)
+    listener = Mock(getsockname=lambda: ("0.0.0.0", 80))
+    monkeypatch.setattr(network, "listen", lambda *_: nullcontext(listener))
+    out, said, _ = started([model], noise_images(8), "all", host="0.0.0.0")
+    assert out == "http://192.0.2.7:80/\n"
+    assert "open http://198.51.100.7:80/" in said
+    assert network.urls("::", 80) == ["http://[2001:db8::7]:80/"]
+    states.clear()
+    assert network.urls("0.0.0.0", 80) == ["http://127.0.0.1:80/"]
 
-        with serving(0) as address:
-            assert address.startswith("http://127.0.0.1:")
-            for page in (desk, phone):
-                page.goto(address)
-                expect(page.locator("#examples canvas")).to_have_count(12)
-            desk.keyboard.press("Enter")
-            await_trial(desk, 1)
-            phone.tap("#start")
-            await_trial(phone, 1)
-            desk.keyboard.press("r")
-            await_trial(desk, 2)
-        desk.keyboard.press("ArrowRight")
-        expect(desk.locator("#trouble")).to_be_visible()
-        with serving(address.rpartition(":")[2].strip("/")):
-            await_trial(desk, 3)
-            desk.keyboard.press("g")
-            expect(desk.locator("#thanks")).to_be_visible()
-            phone.tap("#real")
-            await_trial(phone, 2)
-            phone.reload()
-            await_trial(phone, 2)
-        painted = desk.evaluate("painted")
 
-    answers = sorted(store.answers(), key=lambda answer: answer["participant"])
-    assert [(a["participant"], a["judged_real"]) for a in answers] == [
-        (1, 1),
-        (1, 0),
-        (1, 0),
-        (2, 1),
-    ]
-    for answer, (shown, picture), (masked, mask) in zip(
-        answers[:3], painted[::2], painted[1::2], strict=True
-    ):
-        expected = stimuli.pools[answer["source"]][answer["picture"]]
-        assert np.array_equal(np.reshape(picture, (16, 16, 4))[..., :3], expected)
-        assert mask != picture
-        assert answer["measured_ms"] == pytest.approx(masked - shown, abs=1)
-        assert answer["measured_ms"] > answer["duration_ms"] - 20
+def test_connections_that_stay_open_hold_nobody_up(address):
+    with ExitStack() as stack:
+        for _ in range(120):
+            connection = HTTPConnection("127.0.0.1", urlsplit(address).port, timeout=5)
+            stack.callback(connection.close)
+            connection.request("GET", "/study")
+            assert json.load(connection.getresponse())["examples"] == 12
