@@ -24,7 +24,6 @@ from octavegan.model_io import load
 from octavegan.storage.image_files import png_bytes, png_url
 from octavegan.storage.marks import mark_for
 from octavegan.utils import console
-from octavegan.utils.devices import no_tf32
 from octavegan.utils.files import AnyPath, expanded, printable
 
 HOST, PORT = "127.0.0.1", 8001
@@ -227,8 +226,7 @@ def serve(
         if commands := collection.other_versions():
             console.say("The model's weights have changed, and so have the favourites' pictures.")
             console.say("\n  ".join(["To see them as they were:", *commands]))
-        # Both are held throughout, since threads would otherwise undo each other's.
-        with sampler.keeping_means(), no_tf32():
+        with sampler.keeping_means():  # throughout, or threads would undo each other's
             server.run()
             # The process would abort if it exited with a thread still inside PyTorch.
             app.config["STOPPING"] = True

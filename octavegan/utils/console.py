@@ -92,4 +92,8 @@ def quoted(word: str) -> str:
     """For a command that the user may paste into this platform's shell."""
     if sys.platform != "win32":
         return shlex.quote(word)
-    return word if re.fullmatch(r"[\w.:\\/-]+", word) else f'"{word}"'
+    if re.fullmatch(r"[\w.:\\/-]+", word):
+        return word
+    if not re.search('["“”„$%`!]', word):  # then cmd and PowerShell read it alike
+        return f'"{word}"'
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"  # PowerShell's literal

@@ -2,9 +2,10 @@
 
 import ctypes
 import platform
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Literal, get_args
 
@@ -21,6 +22,8 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 BATCH_PIXELS = {"cpu": 2**15, "mps": 2**17, "cuda": 2**21}
 BYTES_PER_PIXEL = 10 * 2**10  # five fp32 maps of 512 channels, as the widest generators hold
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of malloc.h
+_tf32_lock = threading.Lock()
+_tf32_before: list[str] = []
 
 
 def pick_device(name: str) -> torch.device:
@@ -117,9 +120,21 @@ def _memory_kept() -> Iterator[None]:
         libc.malloc_trim(0)
 
 
-def no_tf32() -> AbstractContextManager[None]:
-    """TF32 rounds so coarsely that a picture would depend on its batch and its device."""
-    return _switched(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # type: ignore[attr-defined]
+@contextmanager
+def no_tf32() -> Iterator[None]:
+    """TF32 rounds so coarsely that a picture would depend on its batch and its device.
+
+    The switch is the whole process's, so only the last thread to leave puts it back.
+    """
+    conv = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _tf32_lock:
+        _tf32_before.append(conv.fp32_precision)
+        conv.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        with _tf32_lock:
+            conv.fp32_precision = _tf32_before.pop()
 
 
 @contextmanager

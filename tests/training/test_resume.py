@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -410,7 +411,9 @@ def test_closing_the_terminal_saves(photos):
         "--set=log.seconds=0",
     ]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
-    with subprocess.Popen([*COMMAND, "train", photos, *flags, *TINY_FLAGS], **streams) as process:
+    listen = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    command = [*COMMAND, "train", photos, *flags, *TINY_FLAGS]
+    with subprocess.Popen(command, preexec_fn=listen, **streams) as process:
         while not run.log.exists() or run.log.read_text().count("\n") < 3:
             assert process.poll() is None
             time.sleep(0.02)

@@ -121,3 +121,11 @@ def test_samples_are_drawn_in_batches_that_fit_what_is_free(gib, batch, monkeypa
     monkeypatch.setattr(cuda, "free_memory", lambda device: gib * 2**30)
     assert sampling_batch(CUDA, 256**2) == batch
     assert sampling_batch(MPS, 256**2) == 2
+
+
+def test_tf32_stays_off_until_the_last_of_overlapping_users_leaves():
+    conv, first, second = torch.backends.cudnn.conv, devices.no_tf32(), devices.no_tf32()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert conv.fp32_precision == "ieee"
+    second.__exit__(None, None, None)
+    assert conv.fp32_precision == "tf32"
