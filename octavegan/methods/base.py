@@ -20,6 +20,7 @@ from octavegan.utils.files import AnyPath
 
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
 MAX_SIZES = {"small": 64, "medium": 128, "large": 256}  # `data.max_size`, by model size
+WIDTH_SCALES = {"small": 0.25, "medium": 0.5, "large": 1.0}  # of a paper's nets, in a quick preset
 
 Decay = Annotated[float, between(0, 1, without=1)]
 Width = Annotated[int, between(1, 4096)]

@@ -3,8 +3,14 @@
 from octavegan.config import MAX_SIDE, Size
 from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
-from octavegan.methods.base import Preset
+from octavegan.methods.base import MAX_SIZES, WIDTH_SCALES, Preset
 from octavegan.methods.lapgan.method import LAPGAN
+
+
+def lapgan_quick(model_size: ModelSize) -> Preset:
+    """LAPGAN with Adam, narrowed to suit the hardware and a ten-minute run."""
+    method = LAPGAN(optimizer="adam", lr=0.0005, batch=32, width_scale=WIDTH_SCALES[model_size])
+    return Preset(method, DataSettings(max_size=MAX_SIZES[model_size]), minutes=10)
 
 
 def lapgan(model_size: ModelSize) -> Preset:
@@ -31,4 +37,4 @@ def gan_dense(model_size: ModelSize) -> Preset:
     return Preset(LAPGAN(base_side=MAX_SIDE, base_widths=(8000, 1600)), lapgan(model_size).data)
 
 
-PRESETS = [lapgan, lapgan_stl10, lapgan_lsun, gan_dense]
+PRESETS = [lapgan_quick, lapgan, lapgan_stl10, lapgan_lsun, gan_dense]

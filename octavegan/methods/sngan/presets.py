@@ -4,12 +4,24 @@ from octavegan.config import Size
 from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
 from octavegan.losses.pretext import TaskSettings
-from octavegan.methods.base import Preset
+from octavegan.methods.base import MAX_SIZES, WIDTH_SCALES, Preset
 from octavegan.methods.sngan.method import SNGAN
 
 
 def _resnet(tasks: TaskSettings, side: int = 32) -> Preset:
     return Preset(data=DataSettings(size=Size(side, side), mirror=False), method=SNGAN(tasks=tasks))
+
+
+def ssgan_quick(model_size: ModelSize) -> Preset:
+    """ssgan with one critic step, narrowed to suit the hardware and a ten-minute run."""
+    method = SNGAN(
+        tasks=TaskSettings(rotation=True),
+        width_scale=WIDTH_SCALES[model_size],
+        critic_steps=1,
+        batch=16,
+        lr=0.001,
+    )
+    return Preset(method, DataSettings(max_size=MAX_SIZES[model_size] // 2), minutes=10)
 
 
 def gan_resnet(model_size: ModelSize) -> Preset:
@@ -42,4 +54,4 @@ def ss_sscgan_stl10(model_size: ModelSize) -> Preset:
     return _resnet(TaskSettings(rotation=True, position=True), side=48)
 
 
-PRESETS = [gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap, ss_sscgan_stl10]
+PRESETS = [ssgan_quick, gan_resnet, ssgan, sscgan, ss_sscgan, ss_sscgan_overlap, ss_sscgan_stl10]
