@@ -8,8 +8,15 @@ from octavegan.methods.lapgan.method import LAPGAN
 
 
 def lapgan_quick(model_size: ModelSize) -> Preset:
-    """LAPGAN with Adam, narrowed to suit the hardware and a ten-minute run."""
-    method = LAPGAN(optimizer="adam", lr=0.0005, batch=32, width_scale=WIDTH_SCALES[model_size])
+    """LAPGAN with Adam and R1, narrowed to suit the hardware and a ten-minute run."""
+    method = LAPGAN(
+        width_scale=WIDTH_SCALES[model_size],
+        optimizer="adam",
+        lr=0.001,
+        momentum=0,
+        batch=32,
+        gamma=0.3,  # without R1, the base keeps only one kind of picture
+    )
     return Preset(method, DataSettings(max_size=MAX_SIZES[model_size]), minutes=10)
 
 

@@ -19,7 +19,7 @@ def ssgan_quick(model_size: ModelSize) -> Preset:
         width_scale=WIDTH_SCALES[model_size],
         critic_steps=1,
         batch=16,
-        lr=0.001,
+        lr=0.0004,  # at 0.001, whole kinds of picture are dropped
     )
     return Preset(method, DataSettings(max_size=MAX_SIZES[model_size] // 2), minutes=10)
 
