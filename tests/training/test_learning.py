@@ -62,10 +62,11 @@ def test_the_other_objectives_learn(preset):
     assert distances(octavegan.load(run).sample(range(20)), pattern).mean() < 25  # grey is 107 away
 
 
-def test_a_lapgans_base_learns_the_coarse_image_and_its_refiner_the_stripes():
+@pytest.mark.parametrize(("preset", "images"), [("lapgan", 24_000), ("lapgan-quick", 6000)])
+def test_a_lapgans_base_learns_the_coarse_image_and_its_refiner_the_stripes(preset, images):
     pattern = two_patterns()[1:]
     settings = {"method.ladder": [4, 8], "method.width_scale": 0.1}
-    run = train_tiny(pattern, settings, preset="lapgan", size=8, images=24_000, batch=8)
+    run = train_tiny(pattern, settings, preset=preset, size=8, images=images, batch=8)
     columns = octavegan.levels(octavegan.load(run), range(20))
     assert distances(columns["8x8 upsampled"], pattern).mean() == pytest.approx(35, abs=3)
     assert distances(columns["8x8"], pattern).mean() < 12
