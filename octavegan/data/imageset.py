@@ -5,7 +5,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -105,12 +105,6 @@ class ImageSet:
         scale = {"bits": self.manifest.bits, "range": self.manifest.range}
         settings = self.settings.with_overrides(scale)
         return settings.model_dump(mode="json", include=names, exclude_none=True)
-
-    def with_channels(self, channels: int) -> "ImageSet":
-        """A grey set can stand in as a colour one."""
-        return replace(
-            self, pixels=np.broadcast_to(self.pixels, (*self.pixels.shape[:3], channels))
-        )
 
     def split(self) -> tuple[Subset, Subset]:
         """The pictures that training sees, and the centres of the images that it holds out."""
