@@ -5,7 +5,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -31,6 +31,7 @@ class DataSettings(Reading, SourceSettings):
     max_size: Annotated[int, between(4, MAX_SIDE)] = 1024  # bounds the automatic size
     mirror: bool = True
     crop: SizeSetting | None = None  # trains on each image's four corners of this size
+    random_crop: bool = False  # takes that crop from a new place each time instead
     holdout: NonNegativeInt = 0  # images kept out of training; never more than a tenth of them
     own_output: bool = False  # takes octavegan's own pictures even where there are others
 
@@ -110,6 +111,8 @@ class ImageSet:
         """The pictures that training sees, and the centres of the images that it holds out."""
         held = np.array(self.held_out, np.int64)
         kept = np.delete(np.arange(len(self.pixels)), held)
+        if self.settings.crop and self.settings.random_crop:
+            return replace(self.view(kept), is_cropped_at_random=True), self.view(held)
         return self.view(kept, corners=True), self.view(held)
 
     def view(self, rows: np.ndarray | None = None, corners: bool = False) -> Subset:
@@ -153,7 +156,9 @@ class ImageSet:
         kind = {1: "grey", 3: "colour", 4: "colour with transparency"}[self.channels]
         used, held = self.split()
         lines = [f"{console.counted(len(held), 'image')} held out of training"] if held else []
-        if used.size != self.size:
+        if used.is_cropped_at_random:
+            lines.append(f"training sees random crops of {used.size}")
+        elif used.size != self.size:
             lines.append(f"training sees {len(used):,} corner crops of {used.size}")
         lines += [f"{console.counted(n, 'image')}, {it}" for it, n in self.manifest.notes.items()]
         lines += self.remarks() + (self.manifest.skips() if list_skipped else [])

@@ -45,7 +45,7 @@ class BatchLoader:
         self._labels = torch.tensor(labels, dtype=torch.int64, device=device)
         self._kept: dict[int, Tensor] = {}
         self._is_kept = np.zeros(len(pixels), bool)
-        room = _room(device)
+        room = 0 if pixels.is_cropped_at_random else _room(device)
         for downscale in sorted(set(downscales), reverse=True):
             room -= math.prod(pixels.shape) // downscale**2
             if room >= 0:
@@ -80,12 +80,12 @@ class BatchLoader:
         index = self._upload(rows)
         torch.index_select(self._labels, 0, index, out=labels)
         if downscale not in self._kept:
-            pixels.copy_(self._read(rows, [downscale])[downscale])
+            pixels.copy_(self._downscaled(self._read(rows, seen), [downscale])[downscale])
             return
         new = np.unique(rows[~self._is_kept[rows]])
         if len(new):
             new_index = self._upload(new)
-            for each, images in self._read(new, self._kept).items():
+            for each, images in self._downscaled(self.pixels[new], self._kept).items():
                 self._kept[each][new_index] = images
             self._is_kept[new] = True
         torch.index_select(self._kept[downscale], 0, index, out=pixels)
@@ -118,8 +118,13 @@ class BatchLoader:
                 ahead[start] = self._readers.submit(file.warm, self.pixels.rows[unkept])
         return own(seen)
 
-    def _read(self, rows: np.ndarray, downscales: Iterable[int]) -> dict[int, Tensor]:
-        means, reached = self._upload(self.pixels[rows]).permute(0, 3, 1, 2), 1
+    def _read(self, rows: np.ndarray, seen: int) -> np.ndarray:
+        if not self.pixels.is_cropped_at_random:
+            return self.pixels[rows]
+        return self.pixels.random_crops(rows, derive_seed(self.seed, "crop", seen, self.ranks.rank))
+
+    def _downscaled(self, images: np.ndarray, downscales: Iterable[int]) -> dict[int, Tensor]:
+        means, reached = self._upload(images).permute(0, 3, 1, 2), 1
         found = {}
         for downscale in sorted(downscales):
             while reached < downscale:  # unrounded, so each size is exact whichever others are kept

@@ -19,6 +19,7 @@ class Subset:
     origins: np.ndarray  # [N, 2]: its top and left there
     size: Size
     file: RowFile | None = None  # that `pixels` maps
+    is_cropped_at_random: bool = False  # in training; all else sees `origins`
 
     @classmethod
     def of(
@@ -47,13 +48,21 @@ class Subset:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
+        return self._cropped(index, self.origins[index])
+
+    def random_crops(self, index: np.ndarray, seed: int) -> np.ndarray:
+        slack = np.subtract(self.pixels.shape[1:3], self.shape[1:3])
+        origins = np.random.default_rng(seed).integers(slack, size=(len(index), 2), endpoint=True)
+        return self._cropped(index, origins)
+
+    def _cropped(self, index: np.ndarray | slice, origins: np.ndarray) -> np.ndarray:
         rows, channels = self.rows[index], self.pixels.shape[3]
         images = self.file.read(rows)[..., :channels] if self.file else self.pixels[rows]
         if self.shape[1:] == images.shape[1:]:
             return np.ascontiguousarray(images)
         windows = sliding_window_view(images, self.shape[1:], (1, 2, 3))
         # [N, top, left, 1, H, W, C]
-        return np.asarray(windows[np.arange(len(rows)), *self.origins[index].T, 0])
+        return np.asarray(windows[np.arange(len(rows)), *origins.T, 0])
 
     def distinct(self) -> np.ndarray:
         """One picture of each image, in the order of `spread`."""

@@ -90,6 +90,22 @@ def test_training_sees_four_corners_and_never_an_image_that_is_held_out():
     assert np.array_equal(held[:], images[held.rows, 2:30, 2:30])
 
 
+def test_random_crops_reach_every_place_and_repeat_with_the_images_seen():
+    image = np.arange(6 * 7, dtype=np.uint8).reshape(1, 6, 7, 1)
+    settings = {"data.crop": 4, "data.random_crop": True}
+    used, _ = octavegan.inspect(image, size="7x6", settings=settings).split()
+
+    def batch(seen):
+        pixels, labels = torch.zeros(200, 4, 4, 1, dtype=torch.uint8), torch.zeros(200).long()
+        BatchLoader(used, np.zeros(1), [1], 0, torch.device("cpu")).fill(seen, 1, pixels, labels)
+        return pixels.numpy()
+
+    windows = {image[0, y : y + 4, x : x + 4].tobytes() for y in range(3) for x in range(4)}
+    assert {crop.tobytes() for crop in batch(0)} == windows
+    assert np.array_equal(batch(200), batch(200))
+    assert not np.array_equal(batch(0), batch(200))
+
+
 def test_a_large_set_is_read_ahead_of_the_batches_that_need_it(photos, monkeypatch):
     warmed, dataset = [], octavegan.inspect(photos)
     monkeypatch.setattr(loader, "AHEAD_FROM_BYTES", 0)
