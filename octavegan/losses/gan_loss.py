@@ -34,7 +34,7 @@ class GANLoss(Loss):
         """The same for `run_D`, such as dropout masks. A penalty's pass goes without them."""
         return {}
 
-    def after_d_pass(self, fake_logits: Tensor) -> dict[str, Tensor]:
+    def after_d_pass(self, real_logits: Tensor, fake_logits: Tensor) -> dict[str, Tensor]:
         """Lets a method adapt to how D is doing. Gives values for the log."""
         return {}
 
@@ -58,7 +58,7 @@ class GANLoss(Loss):
         task_loss, stats = self.pretext.loss([t.features for t in real_tasks], inputs, "d")
         loss = loss + task_loss
         stats |= {"score/real": real.logits.mean(), "score/fake": fake.logits.mean()}
-        stats |= self.after_d_pass(fake.logits)
+        stats |= self.after_d_pass(real.logits, fake.logits)
         if settings.kind == "wgan-gp":
             stats["penalty"] = gradient_penalty(
                 lambda images: self.run_D(images, inputs._replace(random={}), 1)[0][:, 0],
@@ -105,7 +105,7 @@ class GANLoss(Loss):
         d_only = [self._phase(trains_g=False)] * (self.critic_steps - 1)
         return [*d_only, self._phase(trains_g=True), *self.r1_phases(self.critic_steps)]
 
-    def _run(self, inputs: Inputs, trains_g: bool, rows: int) -> Iterator[Update]:
+    def run(self, inputs: Inputs, trains_g: bool, rows: int) -> Iterator[Update]:
         inputs = self.hflip(inputs)
         batch = self.batch * len(inputs.pixels) // rows  # this may be a micro-batch
         real_slice = d_fake_slice = g_slice = slice(batch)
@@ -120,7 +120,7 @@ class GANLoss(Loss):
             yield self.g_loss(_select(inputs, g_slice, "g"))
 
     def _phase(self, trains_g: bool) -> Phase:
-        """Declares the images and the random numbers that `_run` reads."""
+        """Declares the images and the random numbers that `run` reads."""
         views = 1 + len(self.pretext.tasks)  # of a batch: as it is, and once per task
         # For each update: its fakes, and how many batches of that size D sees.
         updates = {"d": (self.batch, views + 1)}
@@ -139,7 +139,7 @@ class GANLoss(Loss):
             random["mirror"] = RandomSpec("uniform", (self.batch + conditions,))
         if self.settings.loss.kind == "wgan-gp":
             random["mix"] = RandomSpec("uniform", (self.batch,))  # the penalty's ε
-        run = partial(self._run, trains_g=trains_g, rows=self.batch + conditions)
+        run = partial(self.run, trains_g=trains_g, rows=self.batch + conditions)
         return Phase(run=run, reals=self.batch, condition_images=conditions, random=random)
 
 

@@ -2,17 +2,19 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from torch import Tensor
 
 from octavegan.config import Size, T, between
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.optim import Optimizer
+from octavegan.core.optim import Adam, DampenedSGD, Optimizer
 from octavegan.core.plan import ParamGroup, Plan, Setup
 from octavegan.core.sampler import Sampler
+from octavegan.core.soap import Soap
 from octavegan.data.imageset import DataSettings
 from octavegan.errors import InputError
 from octavegan.losses.base import ObjectiveSettings
@@ -21,6 +23,7 @@ from octavegan.utils.files import AnyPath
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
 MAX_SIZES = {"small": 64, "medium": 128, "large": 256}  # `data.max_size`, by model size
 WIDTH_SCALES = {"small": 0.25, "medium": 0.5, "large": 1.0}  # of a paper's nets, in a quick preset
+SOAP_MOMENTA = {"d": 0.5, "g": 0.8}
 
 Decay = Annotated[float, between(0, 1, without=1)]
 Width = Annotated[int, between(1, 4096)]
@@ -76,12 +79,22 @@ def param_groups(
     d: Iterable[Tensor],
     g: Iterable[Tensor],
     g_ema: Iterable[Tensor],
-    optimizer: Callable[[Sequence[Tensor]], Optimizer],
+    optimizer: Literal["sgd", "adam", "soap"],
+    betas: tuple[float, float],
 ) -> dict[str, ParamGroup]:
     """For nets that both take the same kind of optimiser."""
+
+    def build(net: str, parameters: Sequence[Tensor]) -> Optimizer:
+        if optimizer == "soap":
+            rotated = [parameter.ndim in (2, 4) for parameter in parameters]
+            return Soap(parameters, betas, [1.0] * len(rotated), rotated, SOAP_MOMENTA[net])
+        return Adam(parameters, betas) if optimizer == "adam" else DampenedSGD(parameters)
+
     return {
-        "d": ParamGroup(parameters=list(d), optimizer=optimizer),
-        "g": ParamGroup(parameters=list(g), optimizer=optimizer, ema_parameters=list(g_ema)),
+        "d": ParamGroup(parameters=list(d), optimizer=partial(build, "d")),
+        "g": ParamGroup(
+            parameters=list(g), optimizer=partial(build, "g"), ema_parameters=list(g_ema)
+        ),
     }
 
 

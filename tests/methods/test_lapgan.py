@@ -121,17 +121,22 @@ CASES = {  # preset, ladder, and how the plain loop differs
     "lsun": ("lapgan-lsun", (4, 8, 16), {"large": True, "lr": 0.01, "classes": 2}),
     "dense": ("gan-dense", (28,), {}),
 }
+LAST_WEIGHTS = {"d": "score.weight", "g": "out.weight"}
 
 
-def paired(case, level, dtype):
+def paired(case, level, dtype, pauses=True):
     preset, ladder, differences = CASES[case]
-    _, plan = tiny_plan(preset, ladder[-1], tuple("abc"[: differences.get("classes", 0)]), dtype)
+    classes = tuple("abc"[: differences.get("classes", 0)])
+    _, plan = tiny_plan(
+        preset, ladder[-1], classes, dtype, {} if pauses else {"method.pause_margin": 0}
+    )
     if dtype == torch.float64:
         plan.nets.double()
         plan.sampler.double()
     step = step_of(plan, level)
     nets, scale = plan.nets[step.stage.name], plan.sampler.standardiser
     plain = reference.Trainer(nets, ladder, level, mean=scale.mean, std=scale.std, **differences)
+    plain.pauses &= pauses
     return step, plain, *watched(step, nets)
 
 
@@ -154,10 +159,29 @@ def test_steps_match_a_plain_float64_loop(case, level):
     torch.testing.assert_close(ema_parameters, plain.average, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize(("bias", "trained"), [(2, "d"), (0.08, "g"), (-2, "dg")])
+def test_the_lsun_net_that_is_ahead_waits(bias, trained):
+    step, plain, _, batches = paired("lsun", 1, torch.float64)
+    nets = step.plan.nets[step.stage.name]
+    for weights in (dict(nets.named_parameters()), plain.w):
+        weights["d.score.weight"].data *= 0.01
+        weights["d.score.bias"].data.fill_(bias)
+    before = {net: nets[net].state_dict()[name].clone() for net, name in LAST_WEIGHTS.items()}
+    step(0.0, 0, 0)
+    plain.step(batches, 0)
+    moved = [
+        n for n, w in before.items() if not torch.equal(w, nets[n].state_dict()[LAST_WEIGHTS[n]])
+    ]
+    assert ["".join(moved)] == plain.trained == [trained]
+    stats = step.pop_stats()
+    assert [stats[f"paused/{net}"] for net in "dg"] == [net not in trained for net in "dg"]
+    assert min(stats["loss/d"], stats["loss/g"]) > 0.1
+
+
 @pytest.mark.parametrize("case", ["classes", "lsun"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.2)])
 def test_working_precisions_stay_close_to_float64(case, dtype, tolerance):
-    step, plain, found, batches = paired(case, 2, dtype)
+    step, plain, found, batches = paired(case, 2, dtype, pauses=False)
     step(0.0, 0, 0)
     plain.step(batches, 0)
     assert relative_error(found.values(), [plain.gradients[name] for name in found]) < tolerance

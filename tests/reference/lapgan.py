@@ -31,7 +31,9 @@ class Trainer(PlainLoop):
             classes,
             lr,
         )
-        self.mean, self.std = mean, std
+        self.mean, self.std, self.trained = mean, std, []
+        self.pauses = large and level > 0
+        self.momentum = 1e-30 if large else 0.5  # at 0, PyTorch would not keep its buffer
         super().__init__(nets)
 
     def optimizer(self, parameters):
@@ -41,7 +43,7 @@ class Trainer(PlainLoop):
         return sgd
 
     def step(self, batches, epoch):
-        (inputs,), momentum = batches, min(0.5 + 0.0008 * epoch, 0.7)
+        (inputs,), momentum = batches, min(self.momentum + 0.0008 * epoch, 0.7)
         for sgd in self.optimizers.values():
             lr = self.lr / 1.000004**epoch
             sgd.param_groups[0].update(lr=lr, momentum=momentum, dampening=momentum)
@@ -52,6 +54,13 @@ class Trainer(PlainLoop):
         x = (inputs.pixels.permute(0, 3, 1, 2).double() / 127.5 - 1 - self.mean) / self.std
         for side in reversed([s for s in self.ladder[self.level :] if s < x.shape[2]]):
             x = down(x, side)
+        if self.large:
+            x = torch.stack(
+                [
+                    a.flip(2) if u < 0.5 else a
+                    for a, u in zip(x, inputs.random["mirror"], strict=True)
+                ]
+            )
         y, half = inputs.labels, len(x) // 4
         real, fake, both, rest = (
             slice(half),
@@ -63,11 +72,18 @@ class Trainer(PlainLoop):
         images = torch.cat([x[real], self._generate(x[fake], y[fake], draws["d"])])
         targets = torch.tensor([[1.0]] * half + [[0.0]] * half).double()
         logits = self._judge(images, y[both], draws["d"])
-        self.descend("d", F.binary_cross_entropy_with_logits(logits, targets), inputs)
+        errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        trained = "dg"
+        if self.pauses:
+            if errors[fake].mean() > errors[real].mean() + 0.3:
+                trained = "d"
+            elif errors[real].mean() <= 0.7:
+                trained = "g"
+        self.trained.append(trained)
+        self.descend("d", errors.mean() * ("d" in trained), inputs)
         logits = self._judge(self._generate(x[rest], y[rest], draws["g"]), y[rest], draws["g"])
-        self.descend(
-            "g", F.binary_cross_entropy_with_logits(logits, torch.ones_like(logits)), inputs
-        )
+        error = F.binary_cross_entropy_with_logits(logits, torch.ones_like(logits))
+        self.descend("g", error * ("g" in trained), inputs)
 
     def _labelled(self, x, y, net):
         if not self.classes:

@@ -4,16 +4,19 @@ G refines the enlarged coarse version of a real image, never a sample of the lev
 levels train apart. D sees that sum, and any class.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from octavegan.config import Size
-from octavegan.core.plan import Inputs, RandomSpec
+from octavegan.core.plan import Inputs, RandomSpec, Update
 from octavegan.losses.gan_loss import GANLoss
 from octavegan.methods.lapgan.networks import Discriminator, Generator, Standardizer
 from octavegan.pyramids import Pyramid
+
+CHANCE_LOSS = 0.7  # the authors' rounding of log 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,26 @@ class LAPGANLoss(GANLoss):
     pyramid: Pyramid
     sizes: Sequence[Size]  # from the base up to the size that the reals arrive in
     level: int
+    pause_margin: float
+
+    def run(self, inputs: Inputs, trains_g: bool, rows: int) -> Iterator[Update]:
+        """A graph cannot branch, so a net pauses by having its loss multiplied by zero."""
+        seen: dict[str, Tensor] = {}
+        for losses, stats in super().run(inputs, trains_g, rows):
+            if self.pause_margin:
+                seen |= stats
+                stats = stats | {f"loss/{net}": loss for net, loss in losses.items()}
+                losses = {net: loss * (1 - seen[f"paused/{net}"]) for net, loss in losses.items()}
+            yield Update(losses, stats)
+
+    def after_d_pass(self, real_logits: Tensor, fake_logits: Tensor) -> dict[str, Tensor]:
+        """G waits while it fools D by the margin. Otherwise D waits, unless it fails on reals."""
+        if not self.pause_margin:
+            return {}
+        on_reals, on_fakes = F.softplus(-real_logits).mean(), F.softplus(fake_logits).mean()
+        g_is_ahead = on_fakes > on_reals + self.pause_margin
+        d_is_ahead = ~g_is_ahead & (on_reals <= CHANCE_LOSS)
+        return {"paused/g": g_is_ahead.float(), "paused/d": d_is_ahead.float()}
 
     def get_reals(self, inputs: Inputs) -> Tensor:
         return self._reals_at(self.level, inputs)

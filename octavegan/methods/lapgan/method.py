@@ -9,12 +9,11 @@ from typing import Annotated, Literal, cast
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from octavegan.config import MAX_SIDE, OneOrMore, Size, between
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.optim import Adam, DampenedSGD
 from octavegan.core.plan import Inputs, Plan, Setup, Stage, ValidationMetric
 from octavegan.data.subset import Subset
 from octavegan.errors import InputError
@@ -71,12 +70,13 @@ class LAPGAN(Method):
     width_scale: WidthScale = 1.0
     epochs: OneOrMore[PositiveInt] = (300,)  # per level, from the base up
     batch: PositiveInt = 64  # reals and fakes for D; G takes twice as many
-    optimizer: Literal["sgd", "adam"] = "sgd"  # Adam takes `momentum` as its β₁
+    optimizer: Literal["sgd", "adam", "soap"] = "sgd"  # Adam takes `momentum` as its β₁
     lr: PositiveFloat = 0.02
     lr_divisor: Annotated[float, between(1, 2)] = 1.000004  # per epoch
     momentum: Decay = 0.5
     momentum_step: Decay = 0.0008  # per epoch
     max_momentum: Decay = 0.7
+    pause_margin: NonNegativeFloat = 0.0  # above 0, the net that is ahead waits
     # The authors' Parzen likelihood needs held-out images, and prefers a refiner that adds nothing.
     best_by: Literal["parzen", "quick_score"] = "quick_score"
     loss: LossSettings = LossSettings(kind="logistic")
@@ -132,6 +132,8 @@ class LAPGAN(Method):
                 pyramid=sampler.pyramid,
                 sizes=sizes,
                 level=level,
+                # The base's D starts so near chance that it would wait for ever.
+                pause_margin=self.pause_margin if level and self.loss.kind == "logistic" else 0,
             )
             stages.append(self._stage(loss, sampler))
         return Plan(nets=nets, sampler=sampler, stages=stages, dtype=setup.dtype)
@@ -170,13 +172,17 @@ class LAPGAN(Method):
                 sampler.trained = max(sampler.trained, level + 1)
             update_bn(G_ema, setup, loss.batch, run_G_ema)
 
-        adam = partial(Adam, betas=(self.momentum, 0.999))
-        optimizer = adam if self.optimizer == "adam" else DampenedSGD
         d_parameters = [*loss.D.parameters(), *loss.pretext.parameters()]
         return Stage(
             name=str(sizes[level]),
             length=at_level(self.epochs, level) * len(setup.images),
-            groups=param_groups(d_parameters, loss.G.parameters(), G_ema.parameters(), optimizer),
+            groups=param_groups(
+                d_parameters,
+                loss.G.parameters(),
+                G_ema.parameters(),
+                self.optimizer,
+                (self.momentum, 0.999),
+            ),
             phases=replace(loss, sizes=sizes).phases(),
             schedule=partial(self._schedule, at_level(self.epochs, level)),
             downscale=downscale,

@@ -33,9 +33,9 @@ def lapgan_stl10(model_size: ModelSize) -> Preset:
 
 
 def lapgan_lsun(model_size: ModelSize) -> Preset:
-    """LAPGAN for one LSUN scene: sizes 4 to 64, with the deeper nets."""
-    method = LAPGAN(base_side=4, refiner="large", lr=0.01)
-    data = DataSettings(size=Size(64, 64), holdout=500, mirror=False)
+    """LAPGAN for one LSUN scene: sizes 4 to 64, with the deeper nets, on random crops."""
+    method = LAPGAN(base_side=4, refiner="large", lr=0.01, momentum=0, pause_margin=0.3)
+    data = DataSettings(size=Size(96, 96), crop=Size(64, 64), random_crop=True, holdout=500)
     return Preset(method, data)
 
 

@@ -63,7 +63,7 @@ class PGGANLoss(GANLoss):
         group = math.gcd(self.stddev_group, len(images) // splits)  # this may be a micro-batch
         return self.D(images, self.level, alpha, self.setup.dtype, group, splits, noise)
 
-    def after_d_pass(self, fake_logits: Tensor) -> dict[str, Tensor]:
+    def after_d_pass(self, real_logits: Tensor, fake_logits: Tensor) -> dict[str, Tensor]:
         if not self.adaptive_noise:
             return {}
         self.adaptive_noise.update(fake_logits, self.batch_fraction(len(fake_logits)))

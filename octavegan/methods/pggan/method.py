@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from octavegan.config import OneOrMore, Size, between
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.optim import Adam
 from octavegan.core.plan import Plan, Setup, Stage
 from octavegan.errors import InputError
 from octavegan.layers.equalized import EqualLinear
@@ -49,6 +48,7 @@ class PGGAN(Method):
     batch: OneOrMore[PositiveInt] = (16, 16, 16, 16, 16, 16, 14, 6, 3)
     lr: OneOrMore[PositiveFloat] = (0.001,)
     lr_ramp_images: NonNegativeInt = 40_000
+    optimizer: Literal["adam", "soap"] = "adam"
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     simultaneous: bool = False
     critic_steps: Annotated[int, between(1, 100)] = 1  # per step of the generator
@@ -144,7 +144,8 @@ class PGGAN(Method):
                 loss.D.parameters_at(level, loss.fades_in) + loss.pretext.parameters(),
                 loss.G.parameters_at(level, loss.fades_in),
                 sampler.generator.parameters_at(level, loss.fades_in),
-                partial(Adam, betas=self.betas),
+                self.optimizer,
+                self.betas,
             ),
             phases=loss.phases(),
             schedule=schedule,

@@ -9,7 +9,6 @@ from torch import nn
 
 from octavegan.config import Size, between
 from octavegan.core.image_spec import ImageSpec
-from octavegan.core.optim import Adam
 from octavegan.core.plan import Plan, Setup, Stage
 from octavegan.losses.adversarial import LossSettings
 from octavegan.methods.base import (
@@ -41,6 +40,7 @@ class SNGAN(Method):
     critic_steps: Annotated[int, between(1, 100)] = 5  # per iteration
     batch: PositiveInt = 120
     lr: PositiveFloat = 0.0002
+    optimizer: Literal["adam", "soap"] = "adam"
     betas: tuple[Decay, Decay] = (0.0, 0.9)
     loss: LossSettings = LossSettings(kind="hinge")
 
@@ -73,7 +73,8 @@ class SNGAN(Method):
                 [*D.parameters(), *loss.pretext.parameters()],
                 G.parameters(),
                 sampler.parameters(),
-                partial(Adam, betas=self.betas),
+                self.optimizer,
+                self.betas,
             ),
             phases=loss.phases(),
             schedule=lambda _, steps: {"lr": self.lr, "ema_decay": self.ema_decay_after(steps)},
