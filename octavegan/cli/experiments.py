@@ -38,6 +38,9 @@ def experiment(
     full: Annotated[
         bool, Option("--full", help="Keep the published nets in a short run on a CPU.")
     ] = False,
+    small: Annotated[
+        bool, Option("--small", help="Take a CPU's narrow nets and settings on any device.")
+    ] = False,
     device: flags.Device = None,
     settings: flags.Settings = None,
 ) -> None:

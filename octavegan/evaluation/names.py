@@ -1,6 +1,6 @@
 """What a score's name says about it."""
 
-HIGHER_IS_BETTER = ("is", "precision", "recall", "parzen", "speed_up")
+HIGHER_IS_BETTER = ("is", "precision", "recall", "parzen", "probe", "speed_up")
 
 
 def higher_is_better(name: str) -> bool:

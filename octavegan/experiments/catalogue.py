@@ -1,9 +1,12 @@
 """The six experiments."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from octavegan.config import flatten
 from octavegan.experiments.design import Claim, Experiment, Row
+
+EDITION = 2  # of these declarations
 
 
 def _method(**settings: object) -> dict[str, object]:
@@ -56,22 +59,27 @@ def _ablation_rows() -> Iterator[Row]:
 
 
 def _self_supervised(title: str, rows: list[Row], claims: list[Claim]) -> Experiment:
-    small = _method(width_scale=0.25, batch=20, critic_steps=1, lr=0.001)
-    return Experiment(title=title, rows=rows, metrics=("fid", "is"), claims=claims, small=small)
+    small = _method(width_scale=0.25, batch=40, critic_steps=1, lr=0.0005)
+    metrics = ("fid", "is")
+    return Experiment(
+        title=title, rows=rows, metrics=metrics, claims=claims, small=small, probes=True
+    )
 
 
-def _on_both(text: str, better: str, worse: str) -> list[Claim]:
-    return [Claim(text, score, better, worse) for score in ("fid", "is")]
+def _on_each(text: str, better: str, worse: str) -> list[Claim]:
+    return [Claim(text, score, better, worse) for score in ("fid", "is", "probe_accuracy")]
 
 
+ABLATION = {row.name: row for row in _ablation_rows()}
 GRIDS = ("1x2", "2x2", "3x3", "4x4")
 
 EXPERIMENTS = {
     "pggan-ablation": Experiment(
         title="What each part of Progressive GAN is worth",
-        rows=list(_ablation_rows()),
+        rows=list(ABLATION.values()),
         settings=PGGAN,
         small=SMALL_PGGAN,
+        small_lr_factor=4,
         metrics=("swd", "msssim"),
         claims=[
             Claim("Growing helps", "swd", "b", "a"),
@@ -88,11 +96,12 @@ EXPERIMENTS = {
     "pggan-convergence": Experiment(
         title="Progressive GAN with and without growing, for equal time",
         rows=[
-            Row("growing", "Growing", "pggan"),
-            Row("fixed", "Full size throughout", "pggan", _method(growing=False), timed=True),
+            Row("growing", "Growing", "pggan", ABLATION["b"].settings),
+            Row("fixed", "Full size throughout", "pggan", ABLATION["a"].settings, timed=True),
         ],
         settings=PGGAN | {"train.mode": "graph"},  # or only the one long stage would be compiled
         small=SMALL_PGGAN,
+        small_lr_factor=4,
         metrics=("swd",),
         snapshots=10,
         claims=[
@@ -130,18 +139,35 @@ EXPERIMENTS = {
             Row("ssc", "SSC-GAN", "sscgan"),
             Row("ss-ssc", "SS+SSC-GAN", "ss-sscgan"),
         ],
-        _on_both("Rotation helps", "ss", "gan")
-        + _on_both("Position helps", "ssc", "gan")
-        + _on_both("Both beat rotation alone", "ss-ssc", "ss"),
+        _on_each("Rotation helps", "ss", "gan")
+        + _on_each("Position helps", "ssc", "gan")
+        + _on_each("Both beat rotation alone", "ss-ssc", "ss"),
     ),
     "selfsup-overlap": _self_supervised(
         "Patches that overlap at their edges",
         [Row("apart", "No overlap", "ss-sscgan"), Row("overlap", "Overlap", "ss-sscgan-overlap")],
-        _on_both("Overlap helps", "overlap", "apart"),
+        _on_each("Overlap helps", "overlap", "apart"),
     ),
     "selfsup-patches": _self_supervised(
         "How many patches",
         [Row(g, f"{g} patches", "ss-sscgan-overlap", {"method.tasks.grid": g}) for g in GRIDS],
-        [Claim(f"2x2 beats {grid}", "fid", "2x2", grid) for grid in GRIDS if grid != "2x2"],
+        [
+            Claim(f"2x2 beats {grid}", score, "2x2", grid)
+            for score in ("fid", "probe_accuracy")
+            for grid in GRIDS
+            if grid != "2x2"
+        ],
     ),
 }
+
+
+def first_edition(name: str) -> Experiment:
+    """The rows of a folder whose experiment.json names no edition."""
+    design = replace(EXPERIMENTS[name], small_lr_factor=1)
+    if name.startswith("selfsup"):
+        return replace(design, small={**design.small, **_method(batch=20, lr=0.001)})
+    if name == "pggan-convergence":
+        growing, fixed = design.rows
+        rows = [replace(growing, settings={}), replace(fixed, settings=_method(growing=False))]
+        return replace(design, rows=rows)
+    return design

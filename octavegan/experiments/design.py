@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -43,8 +43,16 @@ class Experiment:
     claims: Sequence[Claim]
     settings: Changes = field(default_factory=dict)
     small: Changes  # what lets a short run on a CPU learn anything
+    small_lr_factor: int = 1  # then multiplies each row's own rate
     snapshots: int = 0  # scored along each run
+    probes: bool = False  # also fits a linear probe to each discriminator, if there are classes
     for_study: bool = False  # also looks for copies, and exports the models
+
+    @property
+    def small_changes(self) -> dict[str, object]:
+        """For the table."""
+        rate = {"method.lr": f"{self.small_lr_factor} times the row's"}
+        return dict(self.small) | (rate if self.small_lr_factor != 1 else {})
 
 
 class Request(Settings):
@@ -66,6 +74,8 @@ class Request(Settings):
 def config_of(experiment: Experiment, row: Row, request: Request, device: str) -> RunConfig:
     """The user's settings come last, and so apply to every row."""
     changes = {**experiment.settings, **(experiment.small if request.small else {}), **row.settings}
+    if request.small and experiment.small_lr_factor != 1:
+        changes["method.lr"] = experiment.small_lr_factor * cast(float, changes["method.lr"])
     changes |= request.settings | ({"data.size": request.size} if request.size else {})
     changes |= {"train.device": device, "checkpoint.snapshots": experiment.snapshots}
     config = compose(row.preset, None, changes)

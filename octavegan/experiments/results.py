@@ -1,4 +1,4 @@
-"""The runs' scores as means and spreads over seeds, and a verdict on each claim."""
+"""The runs' scores as means and spreads over seeds, gathered with the verdicts."""
 
 import json
 import statistics
@@ -9,18 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from scipy import stats
 
-from octavegan.evaluation import names
-from octavegan.experiments import plots, tables
+from octavegan.experiments import claims, plots, tables
 from octavegan.experiments.budget import Scale
-from octavegan.experiments.design import Claim, Experiment, Request
+from octavegan.experiments.design import Experiment, Request
 from octavegan.storage.tensor_files import FORMAT_VERSION
 from octavegan.utils.files import write_text
 
 Outcomes = dict[tuple[str, int], dict[str, Any]]  # by row and seed
-HELD, FAILED, OPEN = "held", "did not hold", "cannot tell"
-SIGNIFICANCE = 0.05  # one-sided
 
 
 def gathered(
@@ -33,7 +29,7 @@ def gathered(
     rows = {}
     for row in design.rows:
         if runs := [outcomes[key] for key in sorted(outcomes) if key[0] == row.name]:
-            values = {name: _values(runs, name) for name in runs[0]["scores"]}
+            values = {name: _values(runs, name) for run in runs for name in run["scores"]}
             rows[row.name] = {
                 "label": row.label,
                 "mean": {name: statistics.fmean(v) for name, v in values.items()},
@@ -45,10 +41,10 @@ def gathered(
         "experiment": request.name,
         "request": request.model_dump(),
         "scale": scale.model_dump(),
-        "small_settings": dict(design.small) if request.small else {},
+        "small_settings": design.small_changes if request.small else {},
         "torch": str(torch.__version__),
         "rows": rows,
-        "claims": [tested for claim in design.claims if (tested := _tested(claim, rows))],
+        "claims": [tested for claim in design.claims if (tested := claims.tested(claim, rows))],
         "notes": [*notes, *_mishaps(rows)],
     }
 
@@ -75,52 +71,12 @@ def _mishaps(rows: Mapping[str, Any]) -> Iterator[str]:
                 yield f"{row['label']}, seed {run['seed']}, diverged; its last sound model counts."
             elif run.get("rolled_back"):
                 yield f"{row['label']}, seed {run['seed']}, went back and lowered its rate."
-    if len(set(map(_reals_of, rows.values()))) > 1:
+    if len(set(map(claims.reals_of, rows.values()))) > 1:
         yield "The rows did not all have the same images, so some claims are left out."
-
-
-def _reals_of(row: Mapping[str, Any]) -> str:
-    return row["runs"][0]["protocol"]["reals"]["digest"]
-
-
-def verdict(higher: Sequence[float], lower: Sequence[float] | float) -> tuple[str, float | None]:
-    """Whether the first are higher, by a t-test, and the p-value of that or its reverse."""
-    if len(higher) < 2 or (isinstance(lower, Sequence) and len(lower) < 2):
-        return OPEN, None
-    if isinstance(lower, Sequence):
-        test = stats.ttest_ind(higher, lower, equal_var=False)
-    else:
-        test = stats.ttest_1samp(higher, lower)
-    if not (p := float(test.pvalue) / 2) < SIGNIFICANCE:
-        return OPEN, p if p >= 0 else None  # equal scores give NaN
-    return HELD if test.statistic > 0 else FAILED, p
 
 
 def _values(runs: Sequence[Mapping[str, Any]], name: str) -> list[float]:
     return [run["scores"][name] for run in runs if name in run["scores"]]
-
-
-def _tested(claim: Claim, rows: Mapping[str, Any]) -> dict[str, Any] | None:
-    def side(row: str, score: str) -> tuple[str, list[float]]:
-        own = tables.columns({row: rows[row]} if row in rows else {})
-        name = next((name for name in own if names.without_network(name) == score), "")
-        return name, _values(rows[row]["runs"], name) if name else []
-
-    (name, better), against = side(claim.better, claim.score), claim.worse
-    worse = (
-        side(against, claim.worse_score or claim.score)[1]
-        if isinstance(against, str)
-        else [against]
-    )
-    if not (better and worse):
-        return None
-    if isinstance(against, str) and _reals_of(rows[against]) != _reals_of(rows[claim.better]):
-        return None
-    sign = 1 if names.higher_is_better(name) else -1
-    higher, lower = ([sign * value for value in values] for values in (better, worse))
-    word, p = verdict(higher, lower if isinstance(against, str) else lower[0])
-    means = [statistics.fmean(values) for values in (better, worse)]
-    return {"claim": claim.text, "score": name, "means": means, "p": p, "verdict": word}
 
 
 def write(folder: Path, design: Experiment, found: Mapping[str, Any]) -> None:

@@ -13,8 +13,8 @@ from octavegan.data import cache, holdout
 from octavegan.errors import Divergence, InputError, require_choice, require_range
 from octavegan.evaluation.evaluate import Evaluation, evaluate
 from octavegan.evaluation.nearest import nearest
-from octavegan.experiments import budget, results
-from octavegan.experiments.catalogue import EXPERIMENTS
+from octavegan.experiments import budget, probe, results
+from octavegan.experiments.catalogue import EDITION, EXPERIMENTS, first_edition
 from octavegan.experiments.design import Experiment, Request, Row, config_of
 from octavegan.inference.export import export
 from octavegan.inference.sample_files import write_samples
@@ -52,6 +52,7 @@ def experiment(
     weights: AnyPath | None = None,
     precision: str = "fp32",
     full: bool = False,
+    small: bool = False,
     device: str = "auto",
     settings: Mapping[str, object] | None = None,
     started: float | None = None,
@@ -63,6 +64,8 @@ def experiment(
     started, seeds = started or time.monotonic(), list(dict.fromkeys(map(_seed, seeds)))
     require_choice("experiment", name, EXPERIMENTS)
     require_range("The number of seeds", len(seeds), 1, MAX_SEEDS)
+    if full and small:
+        raise InputError("--full keeps the published nets, and --small narrows them. Keep one.")
     shortened = minutes is not None or images is not None
     request = Request.parse(
         {
@@ -75,7 +78,7 @@ def experiment(
             "features": features,
             "weights": str(expanded(weights).resolve()) if weights else None,
             "precision": precision,
-            "small": shortened and not full and pick_device(device).type != "cuda",
+            "small": small or (shortened and not full and pick_device(device).type != "cuda"),
             "settings": json.loads(json.dumps(flatten(settings or {}), default=str)),
         }
     )
@@ -85,10 +88,17 @@ def experiment(
     folder = expanded(out)
     if not ((folder / "experiment.json").exists() or is_vacant(folder)):
         raise InputError(f"{folder} exists and holds no experiment. Choose another --out.")
-    lab = _Runner(EXPERIMENTS[name], request, data, folder, device)
+    lab = _Runner(_design(name, folder), request, data, folder, device)
     guard.check_own(folder.glob("*.*"))
     with locked(folder):
         return lab.run(seeds, started)
+
+
+def _design(name: str, folder: Path) -> Experiment:
+    """One that was begun goes on with the rows that it began with."""
+    path = folder / "experiment.json"
+    is_first = path.exists() and "edition" not in json.loads(path.read_text("utf-8"))
+    return first_edition(name) if is_first else EXPERIMENTS[name]
 
 
 def _seed(given: object) -> int:
@@ -115,6 +125,8 @@ class _Runner:
             else:
                 self.setups[row.name] = config, dataset
         self.rows = [row for row in self.design.rows if row.name in self.setups]
+        if self.design.probes and not dataset.is_labelled:
+            self.notes.append("The linear probe is left out, as the images have no classes.")
         differing = {name for row in self.rows for name in row.settings}
         differing |= {"train.batch"} if "method.batch" in differing else set()
         for name in sorted(differing & self.request.settings.keys()):
@@ -146,7 +158,8 @@ class _Runner:
         if not path.exists():
             console.say("Trying the training and the scoring.")
             scale = budget.fit(self.design, self.request, self.setups, seeds, self._score, started)
-            stored = {"format_version": FORMAT_VERSION, **wanted, "scale": scale.model_dump()}
+            stored = {"format_version": FORMAT_VERSION, "edition": EDITION, **wanted}
+            stored["scale"] = scale.model_dump()
             write_text(path, json.dumps(stored, indent=2))
         stored = json.loads(path.read_text("utf-8"))
         check_version(path, stored.get("format_version"))
@@ -187,6 +200,8 @@ class _Runner:
             outcome["curve"] = [*curve, end]
         model, name = load(run.latest, self.device), run.path.name
         write_samples(model, range(64), self.folder / "samples" / f"{name}.png", overwrite=True)
+        if self.design.probes and (dataset := self.setups[row.name][1]).is_labelled:
+            outcome["scores"]["probe_accuracy"] = probe.of_discriminator(run, dataset, self.device)
         if self.design.for_study:
             searched = min(scale.count, MOST_SEARCHED)
             found = nearest(model, self.data, count=searched, device=self.device)

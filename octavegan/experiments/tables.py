@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from octavegan.evaluation import names
+from octavegan.experiments import claims
 from octavegan.experiments.design import Experiment
 
 METHOD = (
-    "A verdict needs two seeds or more, and p < 0.05 in a one-sided t-test in its direction. "
+    "A gain is the mean over seeds of how much better the claim's first row scored than its second "
+    "with the same seed. A verdict needs a 95% confidence interval that lies on one side of zero. "
     "Each row's last model is scored, and the half-life of its average is capped by "
     "method.ema_ramp."
 )
@@ -23,17 +25,16 @@ def markdown(design: Experiment, found: Mapping[str, Any]) -> str:
     rows = found["rows"]
     runs = [run for row in rows.values() for run in row["runs"]]
     seeds = sorted({run["seed"] for run in runs})
-    claims = [
-        [c["claim"], c["score"], " against ".join(map(_number, c["means"])), c["verdict"]]
-        for c in found["claims"]
-    ]
     parts = [
         f"# {design.title}",
         _scores(rows),
         f"Mean ± standard deviation over the seeds {', '.join(map(str, seeds))}, at "
         f"{'x'.join(map(str, runs[0]['protocol']['size']))} pixels, trained on "
         f"{' and '.join(sorted({run['device'] for run in runs}))}.",
-        _table(["Claim", "Score", "Means", "Verdict"], claims),
+        _table(
+            ["Claim", "Score", "Means", "Gain", "95% interval", "Verdict"],
+            map(_claim, found["claims"]),
+        ),
         METHOD,
         *found["notes"],
         "Scoring:",
@@ -47,6 +48,20 @@ def markdown(design: Experiment, found: Mapping[str, Any]) -> str:
         parts += ["For the human study, in this folder:"]
         parts += [f"    octavegan study serve {models} --real DATA --out study"]
     return "\n\n".join(parts) + "\n"
+
+
+def _claim(claim: Mapping[str, Any]) -> list[str]:
+    verdict, interval = claim["verdict"], claim["interval"] or ()
+    if interval and verdict == claims.OPEN:
+        verdict += f"; no gain above {_number(interval[1], 2)}"
+    return [
+        claim["claim"],
+        claim["score"],
+        " against ".join(map(_number, claim["means"])),
+        _number(claim["gain"]),
+        " to ".join(map(_number, interval)),
+        verdict,
+    ]
 
 
 def _scores(rows: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from octavegan.training.step import Step
 from tests.helpers import dino_folder, noise_images, read_log
 
 NARROW = {"method.width_scale": 0.02, "method.batch": 4}
+SMALL_STEPS = {"method.max_width": 4, "method.batch": 16, "method.critic_steps": 1}
 
 
 def run(name, data, **options):
@@ -40,7 +41,7 @@ def test_the_declarations_are_the_papers():
     paper = {"base_width": 2048, "total_images": 10**7, "lr_ramp_images": 0, "batch": 16}
     assert rows["g"] == compose("pggan").method.with_overrides(paper)
     assert rows["h"] == rows["g"].with_overrides({"base_width": 8192, "total_images": 2 * 10**7})
-    assert configs("pggan-convergence")["growing"].method == rows["g"]
+    assert [c.method for c in configs("pggan-convergence").values()] == [rows["b"], rows["a"]]
     patches = [config.method.tasks for config in configs("selfsup-patches").values()]
     assert [tasks.grid for tasks in patches] == [(1, 2), (2, 2), (3, 3), (4, 4)]
     assert all(tasks.rotation and tasks.overlap == 1 / 8 for tasks in patches)
@@ -84,7 +85,7 @@ def test_an_experiment_goes_on_where_it_stopped_and_takes_more_seeds(photos, mon
 
 
 def test_convergence_compares_at_equal_time(photos):
-    found = run("pggan-convergence", photos, images=160)
+    found = run("pggan-convergence", photos, images=160, settings=SMALL_STEPS)
     growing, fixed = (row["runs"][0] for row in found["rows"].values())
     assert [point["images"] for point in growing["curve"]] == list(range(16, 161, 16))
     minutes = octavegan.config.read_toml(Path("out/runs/fixed-seed0/config.toml"))["train"][
@@ -164,15 +165,26 @@ def test_a_row_that_diverges_is_reported_and_the_others_go_on(photos, monkeypatc
     found = run("selfsup-tasks", photos)
     assert len(found["rows"]) == 4
     assert found["notes"] == ["GAN, seed 0, diverged; its last sound model counts."]
-    assert [claim["score"] for claim in found["claims"]] == ["fd_dinov2_custom"] * 3
+    assert [claim["score"] for claim in found["claims"]] == [
+        "fd_dinov2_custom",
+        "probe_accuracy",
+    ] * 3
+    assert found["rows"]["ss"]["mean"]["probe_accuracy"] == 1  # warm and cold are far apart
 
 
-def test_a_verdict_needs_the_seeds_to_agree():
-    # Welch's t is 3/√(2/3) with 4 degrees of freedom.
-    assert results.verdict([4, 5, 6], [1, 2, 3]) == ("held", pytest.approx(0.010656, rel=1e-3))
-    assert results.verdict([1, 2, 3], [4, 5, 6])[0] == "did not hold"
-    assert results.verdict([1.0, 1.1], 2.0)[0] == "did not hold"
-    assert results.verdict([1, 9], [2, 3])[0] == results.verdict([9], [1])[0] == "cannot tell"
+def test_an_experiment_that_names_no_edition_goes_on_with_its_own_rows(photos, monkeypatch):
+    monkeypatch.setattr(budget, "fit", lambda *_: budget.Scale(images=1, count=2))
+    monkeypatch.setattr("octavegan.experiments.run._Runner._measured", lambda *_: None)
+    monkeypatch.setattr("octavegan.experiments.run._Runner._write", lambda self, *_: self.setups)
+    fixed = run("pggan-convergence", photos)["fixed"][0].method
+    assert (fixed.parts.batch_norm, fixed.lr) == (True, (4e-4,))
+    path = Path("out/experiment.json")
+    stored = json.loads(path.read_text())
+    del stored["edition"]
+    path.write_text(json.dumps(stored))
+    growing, fixed = (config.method for config, _ in run("pggan-convergence", photos).values())
+    assert (growing.parts, growing.lr) == (compose("pggan").method.parts, (0.001,))
+    assert fixed == growing.with_overrides({"growing": False})
 
 
 @pytest.mark.parametrize(
@@ -180,6 +192,7 @@ def test_a_verdict_needs_the_seeds_to_agree():
     [
         ({"out": "photos"}, "holds no experiment"),
         ({"minutes": 1}, "Keep one"),
+        ({"full": True, "small": True}, "--small narrows"),
         ({"images": 0}, "greater than 0"),
         ({"settings": {"seed": 3}}, "decides seed"),
         ({"settings": {"method.lrr": 3}}, "method.lr"),
