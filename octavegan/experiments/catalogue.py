@@ -17,6 +17,8 @@ PGGAN = {"data.max_size": 128} | _method(
     base_width=2048, total_images=10_000_000, lr_ramp_images=0, batch=16
 )
 SMALL_PGGAN = {"data.max_size": 32} | _method(base_width=256, max_width=64)
+# The base is the cheapest level and the slowest to learn.
+SMALL_LAPGAN = _method(width_scale=0.125, batch=32, epochs=(700, 200, 100))
 
 
 def _ablation_rows() -> Iterator[Row]:
@@ -59,7 +61,7 @@ def _ablation_rows() -> Iterator[Row]:
 
 
 def _self_supervised(title: str, rows: list[Row], claims: list[Claim]) -> Experiment:
-    small = _method(width_scale=0.25, batch=40, critic_steps=1, lr=0.0005)
+    small = _method(width_scale=0.125, batch=20, critic_steps=1, optimizer="soap", lr=0.0005)
     metrics = ("fid", "is")
     return Experiment(
         title=title, rows=rows, metrics=metrics, claims=claims, small=small, probes=True
@@ -79,7 +81,7 @@ EXPERIMENTS = {
         rows=list(ABLATION.values()),
         settings=PGGAN,
         small=SMALL_PGGAN,
-        small_lr_factor=4,
+        small_lr_factor=10,
         metrics=("swd", "msssim"),
         claims=[
             Claim("Growing helps", "swd", "b", "a"),
@@ -101,7 +103,7 @@ EXPERIMENTS = {
         ],
         settings=PGGAN | {"train.mode": "graph"},  # or only the one long stage would be compiled
         small=SMALL_PGGAN,
-        small_lr_factor=4,
+        small_lr_factor=10,
         metrics=("swd",),
         snapshots=10,
         claims=[
@@ -119,8 +121,7 @@ EXPERIMENTS = {
             # Windows by level are handed true coarse images, which flatters any pyramid.
             Row("untrained", "Untrained LAPGAN, as a control", "lapgan", length=0),
         ],
-        # The base is the cheapest level and the slowest to learn.
-        small=_method(width_scale=0.125, batch=32, epochs=(700, 200, 100)),
+        small=SMALL_LAPGAN | _method(optimizer="adam", lr=0.001, momentum=0, gamma=0.3),
         metrics=("parzen", "swd"),
         for_study=True,
         claims=[
@@ -165,7 +166,9 @@ def first_edition(name: str) -> Experiment:
     """The rows of a folder whose experiment.json names no edition."""
     design = replace(EXPERIMENTS[name], small_lr_factor=1)
     if name.startswith("selfsup"):
-        return replace(design, small={**design.small, **_method(batch=20, lr=0.001)})
+        return replace(design, small=_method(width_scale=0.25, batch=20, critic_steps=1, lr=0.001))
+    if name == "lapgan-likelihood":
+        return replace(design, small=SMALL_LAPGAN)
     if name == "pggan-convergence":
         growing, fixed = design.rows
         rows = [replace(growing, settings={}), replace(fixed, settings=_method(growing=False))]

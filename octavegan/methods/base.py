@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
@@ -22,8 +21,7 @@ from octavegan.utils.files import AnyPath
 
 MAX_START_SIDE = 16  # the dense layers grow with the start's area
 MAX_SIZES = {"small": 64, "medium": 128, "large": 256}  # `data.max_size`, by model size
-WIDTH_SCALES = {"small": 0.25, "medium": 0.5, "large": 1.0}  # of a paper's nets, in a quick preset
-SOAP_MOMENTA = {"d": 0.5, "g": 0.8}
+QUICK_SIZES = MAX_SIZES | {"small": 32}  # the same for the papers' methods, which learn more slowly
 
 Decay = Annotated[float, between(0, 1, without=1)]
 Width = Annotated[int, between(1, 4096)]
@@ -84,17 +82,15 @@ def param_groups(
 ) -> dict[str, ParamGroup]:
     """For nets that both take the same kind of optimiser."""
 
-    def build(net: str, parameters: Sequence[Tensor]) -> Optimizer:
+    def build(parameters: Sequence[Tensor]) -> Optimizer:
         if optimizer == "soap":
             rotated = [parameter.ndim in (2, 4) for parameter in parameters]
-            return Soap(parameters, betas, [1.0] * len(rotated), rotated, SOAP_MOMENTA[net])
+            return Soap(parameters, betas, [1.0] * len(rotated), rotated, betas[0])
         return Adam(parameters, betas) if optimizer == "adam" else DampenedSGD(parameters)
 
     return {
-        "d": ParamGroup(parameters=list(d), optimizer=partial(build, "d")),
-        "g": ParamGroup(
-            parameters=list(g), optimizer=partial(build, "g"), ema_parameters=list(g_ema)
-        ),
+        "d": ParamGroup(parameters=list(d), optimizer=build),
+        "g": ParamGroup(parameters=list(g), optimizer=build, ema_parameters=list(g_ema)),
     }
 
 

@@ -177,7 +177,7 @@ def test_an_experiment_that_names_no_edition_goes_on_with_its_own_rows(photos, m
     monkeypatch.setattr("octavegan.experiments.run._Runner._measured", lambda *_: None)
     monkeypatch.setattr("octavegan.experiments.run._Runner._write", lambda self, *_: self.setups)
     fixed = run("pggan-convergence", photos)["fixed"][0].method
-    assert (fixed.parts.batch_norm, fixed.lr) == (True, (4e-4,))
+    assert (fixed.parts.batch_norm, fixed.lr) == (True, (10 * 1e-4,))
     path = Path("out/experiment.json")
     stored = json.loads(path.read_text())
     del stored["edition"]

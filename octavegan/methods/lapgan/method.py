@@ -69,8 +69,8 @@ class LAPGAN(Method):
     refiner: Literal["small", "large"] = "small"
     width_scale: WidthScale = 1.0
     epochs: OneOrMore[PositiveInt] = (300,)  # per level, from the base up
-    batch: PositiveInt = 64  # reals and fakes for D; G takes twice as many
-    optimizer: Literal["sgd", "adam", "soap"] = "sgd"  # Adam takes `momentum` as its β₁
+    batch: OneOrMore[PositiveInt] = (64,)  # likewise: reals and fakes for D; G takes twice as many
+    optimizer: Literal["sgd", "adam", "soap"] = "sgd"  # the last two take `momentum` as β₁
     lr: PositiveFloat = 0.02
     lr_divisor: Annotated[float, between(1, 2)] = 1.000004  # per epoch
     momentum: Decay = 0.5
@@ -109,7 +109,7 @@ class LAPGAN(Method):
         return LAPGANSampler(generators, self.sizes(spec.size), PYRAMIDS[self.pyramid], spec)
 
     def plan(self, setup: Setup) -> Plan:
-        spec, batch = setup.image_spec, setup.global_batch(self.batch)
+        spec = setup.image_spec
         sizes, pairs = self.sizes(spec.size), self._nets(spec)
         sampler = LAPGANSampler(
             [ema_copy(G) for G, _ in pairs], sizes, PYRAMIDS[self.pyramid], spec
@@ -118,6 +118,7 @@ class LAPGAN(Method):
         sampler.standardiser.fit(from_pixels(torch.from_numpy(setup.images[some])))
         nets, stages = nn.ModuleDict({"standardiser": sampler.standardiser}), []
         for level, (G, D) in enumerate(pairs):
+            batch = setup.global_batch(at_level(self.batch, level))
             heads = self.tasks.heads(partial(Linear, D.score.in_features))
             nets[str(sizes[level])] = nn.ModuleDict({"g": G, "d": D, "tasks": heads})
             loss = LAPGANLoss(

@@ -2,22 +2,27 @@
 
 from octavegan.config import MAX_SIDE, Size
 from octavegan.core.plan import ModelSize
+from octavegan.core.soap import MAX_AXIS
 from octavegan.data.imageset import DataSettings
-from octavegan.methods.base import MAX_SIZES, WIDTH_SCALES, Preset
+from octavegan.methods.base import QUICK_SIZES, Preset
 from octavegan.methods.lapgan.method import LAPGAN
 
 
 def lapgan_quick(model_size: ModelSize) -> Preset:
-    """LAPGAN with Adam and R1, narrowed to suit the hardware and a ten-minute run."""
+    """LAPGAN with SOAP and R1, narrowed to suit the hardware and a ten-minute run."""
+    scale = 0.5 if model_size == "small" else 1.0
+    base_width = round(MAX_AXIS / scale)  # wider than SOAP rotates, the base learns far worse
     method = LAPGAN(
-        width_scale=WIDTH_SCALES[model_size],
-        optimizer="adam",
-        lr=0.001,
+        latent=32,
+        base_widths=(base_width, base_width),
+        width_scale=scale,
+        optimizer="soap",
+        lr=0.0002,
         momentum=0,
-        batch=32,
-        gamma=0.3,  # without R1, the base keeps only one kind of picture
+        batch=(128, 32, 16),  # a small batch leaves the base speckled
+        gamma=0.6,  # without R1, the base keeps only one kind of picture
     )
-    return Preset(method, DataSettings(max_size=MAX_SIZES[model_size]), minutes=10)
+    return Preset(method, DataSettings(max_size=QUICK_SIZES[model_size]), minutes=10)
 
 
 def lapgan(model_size: ModelSize) -> Preset:

@@ -21,7 +21,7 @@ from octavegan.layers import dinov2
 from octavegan.layers.equalized import EqualLinear
 from octavegan.losses.adversarial import LossSettings
 from octavegan.losses.augment import UNIFORMS_PER_IMAGE, diff_augment
-from octavegan.methods.base import SOAP_MOMENTA, Decay, Method, Width
+from octavegan.methods.base import Decay, Method, Width
 from octavegan.methods.ema import ema_copy, update_sampler_bn
 from octavegan.methods.octave import auto_config, mixture_fit
 from octavegan.methods.octave.loss import OctaveLoss
@@ -46,6 +46,7 @@ MIN_WIDTH = 8
 MAX_BASE_PIXELS = 80 * 80  # the base has the largest of the generator's sizes within this
 MAX_TOKEN_GRID = 8
 MAPPING_LR_MULTIPLIER = 0.1
+G_MOMENTUM, D_MOMENTUM = 0.8, 0.5  # SOAP's
 NOMINAL_IMAGES = 1_000_000  # the schedule scales to any length
 
 
@@ -241,7 +242,7 @@ class Octave(Method):
     def _d_group(self, D: nn.Module) -> ParamGroup:
         parameters = list(D.parameters())
         multipliers = [required(self.critic_rate)] * len(parameters)
-        optimizer = self._optimizer(multipliers, [p.ndim in (2, 4) for p in parameters], "d")
+        optimizer = self._optimizer(multipliers, [p.ndim in (2, 4) for p in parameters], D_MOMENTUM)
         return ParamGroup(parameters=parameters, optimizer=optimizer)
 
     def _g_group(self, G: nn.Module, G_ema: nn.Module) -> ParamGroup:
@@ -249,18 +250,16 @@ class Octave(Method):
         multipliers = [MAPPING_LR_MULTIPLIER if n.startswith("mapping.") else 1.0 for n in names]
         return ParamGroup(
             parameters=list(map(G.get_parameter, names)),
-            optimizer=self._optimizer(multipliers, list(map(_is_hidden_weight, names)), "g"),
+            optimizer=self._optimizer(multipliers, list(map(_is_hidden_weight, names)), G_MOMENTUM),
             ema_parameters=list(map(G_ema.get_parameter, names)),
         )
 
     def _optimizer(
-        self, lr_multipliers: Sequence[float], rotated: Sequence[bool], net: str
+        self, lr_multipliers: Sequence[float], rotated: Sequence[bool], momentum: float
     ) -> Callable[[Sequence[Tensor]], Optimizer]:
         if required(self.optimizer) == "adam":
             return lambda parameters: Adam(parameters, self.betas, lr_multipliers)
-        return lambda parameters: Soap(
-            parameters, self.betas, lr_multipliers, rotated, SOAP_MOMENTA[net]
-        )
+        return lambda parameters: Soap(parameters, self.betas, lr_multipliers, rotated, momentum)
 
     def _fit_base(self, loss: OctaveLoss) -> None:
         def taps_of(images: Tensor) -> Sequence[Tensor]:

@@ -48,7 +48,6 @@ class PGGAN(Method):
     batch: OneOrMore[PositiveInt] = (16, 16, 16, 16, 16, 16, 14, 6, 3)
     lr: OneOrMore[PositiveFloat] = (0.001,)
     lr_ramp_images: NonNegativeInt = 40_000
-    optimizer: Literal["adam", "soap"] = "adam"
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     simultaneous: bool = False
     critic_steps: Annotated[int, between(1, 100)] = 1  # per step of the generator
@@ -144,7 +143,7 @@ class PGGAN(Method):
                 loss.D.parameters_at(level, loss.fades_in) + loss.pretext.parameters(),
                 loss.G.parameters_at(level, loss.fades_in),
                 sampler.generator.parameters_at(level, loss.fades_in),
-                self.optimizer,
+                "adam",
                 self.betas,
             ),
             phases=loss.phases(),

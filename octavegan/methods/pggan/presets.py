@@ -4,27 +4,30 @@ from octavegan.config import Size
 from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
 from octavegan.losses.adversarial import LossSettings
-from octavegan.methods.base import MAX_SIZES, Preset
+from octavegan.methods.base import QUICK_SIZES, Preset
 from octavegan.methods.pggan.method import PGGAN
 
-QUICK_WIDTHS = {"small": (512, 64), "medium": (1024, 128), "large": (4096, 256)}
+# Narrow nets bear a higher rate, and a slow device does best to stay long at the cheap sizes.
+QUICK: dict[ModelSize, dict[str, object]] = {
+    "small": {
+        "latent": 64,
+        "base_width": 512,
+        "max_width": 32,
+        "lr": 0.012,
+        "phase_images": 1_500_000,
+    },
+    "medium": {"latent": 128, "base_width": 1024, "max_width": 128},
+    "large": {"latent": 256, "base_width": 4096, "max_width": 256},
+}
 
 
 def pggan_quick(model_size: ModelSize) -> Preset:
     """Progressive GAN, narrowed to suit the hardware and a ten-minute run."""
-    base_width, width = QUICK_WIDTHS[model_size]
     method = PGGAN(
-        latent=width,
-        base_width=base_width,
-        max_width=width,
-        phase_images=600_000,
-        total_images=12_000_000,
-        batch=(16,),
-        lr=(0.004,),
-        lr_ramp_images=0,
+        phase_images=600_000, total_images=12_000_000, batch=(16,), lr=(0.004,), lr_ramp_images=0
     )
-    data = DataSettings(max_size=MAX_SIZES[model_size])
-    return Preset(method, data, minutes=10)
+    data = DataSettings(max_size=QUICK_SIZES[model_size])
+    return Preset(method.with_overrides(QUICK[model_size]), data, minutes=10)
 
 
 def pggan(model_size: ModelSize) -> Preset:

@@ -4,8 +4,15 @@ from octavegan.config import Size
 from octavegan.core.plan import ModelSize
 from octavegan.data.imageset import DataSettings
 from octavegan.losses.pretext import TaskSettings
-from octavegan.methods.base import MAX_SIZES, WIDTH_SCALES, Preset
+from octavegan.methods.base import MAX_SIZES, Preset
 from octavegan.methods.sngan.method import SNGAN
+
+# With momentum, or Adam at 0.001, whole kinds of picture are dropped.
+QUICK: dict[ModelSize, dict[str, object]] = {
+    "small": {"width_scale": 0.125, "optimizer": "soap", "lr": 0.0005},
+    "medium": {"width_scale": 0.5, "lr": 0.0004},
+    "large": {"lr": 0.0004},
+}
 
 
 def _resnet(tasks: TaskSettings, side: int = 32) -> Preset:
@@ -14,14 +21,9 @@ def _resnet(tasks: TaskSettings, side: int = 32) -> Preset:
 
 def ssgan_quick(model_size: ModelSize) -> Preset:
     """ssgan with one critic step, narrowed to suit the hardware and a ten-minute run."""
-    method = SNGAN(
-        tasks=TaskSettings(rotation=True),
-        width_scale=WIDTH_SCALES[model_size],
-        critic_steps=1,
-        batch=16,
-        lr=0.0004,  # at 0.001, whole kinds of picture are dropped
-    )
-    return Preset(method, DataSettings(max_size=MAX_SIZES[model_size] // 2), minutes=10)
+    method = SNGAN(tasks=TaskSettings(rotation=True), critic_steps=1, batch=16)
+    data = DataSettings(max_size=MAX_SIZES[model_size] // 2)
+    return Preset(method.with_overrides(QUICK[model_size]), data, minutes=10)
 
 
 def gan_resnet(model_size: ModelSize) -> Preset:
