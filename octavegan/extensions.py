@@ -7,7 +7,7 @@ import pickle
 import runpy
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from octavegan.errors import InputError, require_choice, unknown
 
@@ -18,12 +18,11 @@ NEEDED = {
     "generator": ("forward",),
 }
 
-T = TypeVar("T", bound=type)
 
 _registered: dict[tuple[str, str], Any] = {}
 
 
-def register(kind: Kind, name: str) -> Callable[[T], T]:
+def register[T: type](kind: Kind, name: str) -> Callable[[T], T]:
     """Decorates a class. Registering a name again replaces it, as a notebook's cell needs."""
     require_choice("kind of extension", kind, get_args(Kind))
     if not name.replace("-", "_").isidentifier():

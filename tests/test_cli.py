@@ -173,8 +173,8 @@ def test_project_and_export(command, photos):
 
 
 def test_experiment(command, photos):
-    flags = "--images 64 --count 4 --size 16 --seeds 3 --set method.max_width=4 --out out"
+    flags = "--images 960 --count 4 --size 16 --seeds 3 --set method.max_width=4 --out out"
     status, out, _ = command(f"experiment pggan-convergence photos {flags}")
     assert (status, out) == (0, Path("out/table.md").read_text("utf-8") + "\nout\n")
     (growing,) = json.loads(Path("out/results.json").read_text())["rows"]["growing"]["runs"]
-    assert (growing["seed"], growing["images"]) == (3, 64)
+    assert (growing["seed"], growing["images"]) == (3, 960)

@@ -27,7 +27,7 @@ def spread_of_sizes(manifest: Manifest) -> dict[str, list[int]]:
     if not manifest.sizes:
         return {}
     table = np.array(sorted(manifest.sizes, key=lambda row: row[0] * row[1]))
-    middle = np.searchsorted(table[:, 2].cumsum(), table[:, 2].sum() / 2)
+    middle = int(np.searchsorted(table[:, 2].cumsum(), table[:, 2].sum() / 2))
     rows = {"smallest": 0, "median": middle, "largest": -1}
     return {name: table[row, :2].tolist() for name, row in rows.items()}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,8 +15,6 @@ PEER_FAILED = (
     "Another of the run's processes has stopped or cannot be reached, so this one stops too. "
     "The last checkpoint is intact: `octavegan resume` continues from it."
 )
-
-T = TypeVar("T")
 
 
 class ProcessGroup:
@@ -31,11 +29,11 @@ class ProcessGroup:
     def all_reduce_max(self, *numbers: float) -> list[float]:
         return list(numbers)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """For rank 0, every rank's value. For the others, nothing."""
         return [value]
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         return value
 
     def means(self, values: Mapping[str, float]) -> dict[str, float]:
@@ -65,13 +63,13 @@ class TorchProcessGroup(ProcessGroup):
             dist.all_reduce(tensor, dist.ReduceOp.MAX, self.gloo)
         return tensor.tolist()
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values: list[Any] = [None] * self.world_size if self.is_main else []
         with peer_failure_as_error():
             dist.gather_object(value, values or None, 0, self.gloo)
         return values
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         box = [value]
         with peer_failure_as_error():
             dist.broadcast_object_list(box, 0, self.gloo)

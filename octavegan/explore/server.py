@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from flask import Flask, Response, abort, request, send_from_directory
 from pydantic import Field
@@ -35,7 +35,6 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-S = TypeVar("S", bound=Settings)
 
 
 class Pictures(Settings):
@@ -53,7 +52,7 @@ class Loop(Settings):
     suffix: Literal["mp4", "gif"] = "mp4"
 
 
-def _given(kind: type[S]) -> S:
+def _given[S: Settings](kind: type[S]) -> S:
     return kind.parse(request.json if isinstance(request.json, dict) else {})
 
 

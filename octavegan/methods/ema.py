@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,10 +12,9 @@ from octavegan.core.plan import Setup
 from octavegan.core.sampler import Sampler
 
 BN_IMAGES = 256
-Net = TypeVar("Net", bound=nn.Module)
 
 
-def ema_copy(generator: Net) -> Net:
+def ema_copy[Net: nn.Module](generator: Net) -> Net:
     """From now on only the copy keeps batch-norm statistics, which `update_bn` fills."""
     g_ema = deepcopy(generator).eval()
     torch.func.replace_all_batch_norm_modules_(generator)

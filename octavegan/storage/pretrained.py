@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -16,8 +15,6 @@ from octavegan.storage.downloads import fetch
 from octavegan.utils.files import AnyPath, expanded
 
 STANDARD_INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
-
-T = TypeVar("T")
 
 
 def from_hub(repository: str, given: AnyPath | None, remedy: str) -> Path:
@@ -36,7 +33,7 @@ def standard_inception(given: AnyPath | None, remedy: str) -> Path:
     return fetch(URL_INCEPTION_V3, path, "sha256", STANDARD_INCEPTION_SHA256, remedy)
 
 
-def built(
+def built[T](
     build: Callable[[dict[str, Tensor]], T], path: Path, name: str, pickled: bool = False
 ) -> T:
     """A network from the tensors in `path`. No code in the file is run."""

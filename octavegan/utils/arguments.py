@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from octavegan.errors import InputError
 
-P = ParamSpec("P")
-R = TypeVar("R")
 WORDS: dict[type, str] = {NoneType: "None", Iterable: "a list or another iterable"}
 
 
-def checked(function: Callable[P, R]) -> Callable[P, R]:
+def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Items of a collection are left to the function, since looking might use them up."""
     signature = inspect.signature(function)
 

@@ -7,14 +7,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from octavegan.utils.files import printable
 
-T = TypeVar("T")
 Advance = Callable[..., None]  # takes the amount done, and perhaps a label and a detail
 
 
@@ -63,7 +61,7 @@ def progress_bar(title: str, total: float) -> Iterator[Advance]:
         yield advance
 
 
-def tracked(title: str, items: Iterable[T], total: int) -> Iterator[T]:
+def tracked[T](title: str, items: Iterable[T], total: int) -> Iterator[T]:
     with progress_bar(title, total) as advance:
         for done, item in enumerate(items, 1):
             yield item

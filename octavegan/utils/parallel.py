@@ -4,15 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MAX_THREADS = 16
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Results in order, with only a few items in hand at once.
 
     Threads suffice because codecs release the interpreter's lock. Unlike processes, they need

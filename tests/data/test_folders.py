@@ -86,7 +86,7 @@ def test_shards_are_not_classes(names):
 def test_names_in_a_zip_made_on_windows(page, folders):
     class Unmarked(zipfile.ZipInfo):
         def _encodeFilenameFlags(self):
-            return self.filename.encode(page), self.flag_bits
+            return self.filename.encode(page), 0
 
     with zipfile.ZipFile("d.zip", "w") as archive:
         for folder, pixels in zip(folders, PIXELS, strict=False):

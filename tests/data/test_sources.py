@@ -217,7 +217,7 @@ def test_a_callers_own_image_is_left_as_it_was():
 
 
 def test_names_in_a_zips_unicode_field_stay_apart(photos, monkeypatch):
-    """From 3.12 on, Python puts them in `filename` and leaves the UTF-8 flag unset."""
+    """Python puts them in `filename` and leaves the UTF-8 flag unset."""
     with zipfile.ZipFile("pets.zip", "w") as archive:
         for index in range(2):
             archive.write(photos / "cold" / f"{index}.png", f"{index}.png")

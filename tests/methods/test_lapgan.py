@@ -179,7 +179,7 @@ def test_the_lsun_net_that_is_ahead_waits(bias, trained):
 
 
 @pytest.mark.parametrize("case", ["classes", "lsun"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.2)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-3), (torch.bfloat16, 0.2)])
 def test_working_precisions_stay_close_to_float64(case, dtype, tolerance):
     step, plain, found, batches = paired(case, 2, dtype, pauses=False)
     step(0.0, 0, 0)

@@ -15,6 +15,7 @@ from octavegan.run.compile_worker import compiler_for
 from octavegan.training.compile import modes, trace
 from octavegan.training.compile.background import Compiler
 from octavegan.training.compile.modes import ExecutionMode
+from octavegan.utils.devices import pick_dtype
 from tests.helpers import (
     COMMAND,
     TINY_FLAGS,
@@ -89,6 +90,7 @@ def bf16_gradient_error(mode, device):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.skipif(pick_dtype("auto", CPU) != torch.bfloat16, reason="this CPU trains in fp32")
 def test_the_compiled_bf16_step_stays_close_to_fp32():
     assert bf16_gradient_error("compiled", "cpu") < 0.15
 

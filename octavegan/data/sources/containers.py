@@ -186,7 +186,7 @@ def _zip(archive: zipfile.ZipFile, settings: SourceSettings) -> Iterator[Member]
         if info.flag_bits & 1:
             raise InputError(f"{archive.filename} needs a password. Unpack it and give the folder.")
         name = info.filename
-        # macOS writes UTF-8 without saying so. Python 3.12 may have found a Unicode name instead.
+        # macOS writes UTF-8 without saying so. zipfile may have found a Unicode name instead.
         as_stored = name == info.orig_filename.replace(os.sep, "/")
         if as_stored and not (info.flag_bits & ZIP_NAMES_ARE_UTF8 or settings.zip_encoding):
             name = info.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")

@@ -205,7 +205,7 @@ class LAPGAN(Method):
 
     def _schedule(self, epochs: int, progress: float, steps: int) -> dict[str, float]:
         epoch = math.floor(round(progress * epochs, 6))
-        cap = max(self.max_momentum, self.momentum)
+        cap = max(self.max_momentum if self.optimizer == "sgd" else 0, self.momentum)
         return {
             "lr": max(self.lr * self.lr_divisor**-epoch, min(MIN_LR, self.lr)),
             "momentum": min(self.momentum + epoch * self.momentum_step, cap),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +12,13 @@ from octavegan.layers.functional import HE_GAIN
 from octavegan.layers.standard import BatchNorm2d, Conv2d, DownConv2d, Linear, UpConv2d
 from octavegan.utils.ops import at_least_fp32, downsample2x, upsample2x, with_label
 
-Layer = TypeVar("Layer", bound=Conv2d | Linear)
 
-
-def _xavier(layer: Layer, gain: float = 1.0) -> Layer:
+def _xavier[Layer: Conv2d | Linear](layer: Layer, gain: float = 1.0) -> Layer:
     nn.init.xavier_uniform_(layer.weight, gain)
     return layer
 
 
-def _spectral_normed(layer: Layer, gain: float = 1.0) -> Layer:
+def _spectral_normed[Layer: Conv2d | Linear](layer: Layer, gain: float = 1.0) -> Layer:
     spectral_norm(_xavier(layer, gain))
     return layer
 

@@ -1,7 +1,7 @@
 """Places lines and ticks for the report's charts, which its template draws as SVG."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -10,8 +10,6 @@ from octavegan.utils import console
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 388, 10, 176  # of the plot, in a view of 400 × 200
 MOST_POINTS = 200
-
-T = TypeVar("T")
 
 
 class Chart(NamedTuple):
@@ -22,7 +20,7 @@ class Chart(NamedTuple):
     y_ticks: list[tuple[float, str]]
 
 
-def evenly(items: Sequence[T], most: int) -> list[T]:
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
     """At most so many, the first and the last among them."""
     places = np.linspace(0, len(items) - 1, min(len(items), most))
     return [items[round(place)] for place in places]
