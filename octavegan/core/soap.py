@@ -75,9 +75,8 @@ class Soap(Optimizer):
         interval = min(max(2 ** steps.bit_length() // 16, 16), 128)
         if steps != 4 and (not steps or steps % interval):
             return
-        vectors = iter(_eigenvectors([c for each in self.covariances for c in each.values()]))
         for index, bases in enumerate(self.bases):
-            found = {axis: next(vectors) for axis in bases}
+            found = {a: _eigenvectors(c) for a, c in self.covariances[index].items()}
             changes = {axis: bases[axis].T @ new for axis, new in found.items()}
             mean, square = self.inner.exp_avgs[index], self.inner.exp_avg_sqs[index]
             mean.copy_(_along_axes(mean, changes))
@@ -107,13 +106,8 @@ def _along_axes(x: Tensor, matrices: Mapping[int, Tensor]) -> Tensor:
     return x.contiguous()
 
 
-def _eigenvectors(covariances: Sequence[Tensor]) -> list[Tensor]:
-    """Those of one size are solved together. Diverged values are for the trainer to notice."""
-    found: dict[int, Tensor] = {}
-    for side in dict.fromkeys(map(len, covariances)):
-        alike = {index: c for index, c in enumerate(covariances) if len(c) == side}
-        matrices = torch.stack([c / c.trace() for c in alike.values()]).nan_to_num(0, 0, 0)
-        solvable = matrices.cpu() if matrices.is_mps else matrices  # a Mac's GPU has no eigh
-        vectors = torch.linalg.eigh(solvable + 1e-8 * torch.eye(side, device=solvable.device))[1]
-        found.update(zip(alike, vectors.to(matrices), strict=True))
-    return [found[index] for index in range(len(covariances))]
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    """On the CPU, which every device has. Diverged values are for the trainer to notice."""
+    matrix = covariance.cpu()
+    matrix = (matrix / matrix.trace()).nan_to_num(0, 0, 0) + 1e-8 * torch.eye(len(matrix))
+    return torch.linalg.eigh(matrix)[1].to(covariance)

@@ -21,7 +21,9 @@ def _resnet(tasks: TaskSettings, side: int = 32) -> Preset:
 
 def ssgan_quick(model_size: ModelSize) -> Preset:
     """ssgan with one critic step, narrowed to suit the hardware and a ten-minute run."""
-    method = SNGAN(tasks=TaskSettings(rotation=True), critic_steps=1, batch=16)
+    # At the published weight, G may drop the kinds of picture that are hard to orient.
+    tasks = TaskSettings(rotation=True, rotation_weights=(1.0, 0.1))
+    method = SNGAN(tasks=tasks, critic_steps=1, batch=16)
     data = DataSettings(max_size=MAX_SIZES[model_size] // 2)
     return Preset(method.with_overrides(QUICK[model_size]), data, minutes=10)
 
