@@ -124,11 +124,15 @@ CASES = {  # preset, ladder, and how the plain loop differs
 LAST_WEIGHTS = {"d": "score.weight", "g": "out.weight"}
 
 
-def paired(case, level, dtype, pauses=True):
+def paired(case, level, dtype, margin=None):
     preset, ladder, differences = CASES[case]
     classes = tuple("abc"[: differences.get("classes", 0)])
     _, plan = tiny_plan(
-        preset, ladder[-1], classes, dtype, {} if pauses else {"method.pause_margin": 0}
+        preset,
+        ladder[-1],
+        classes,
+        dtype,
+        {} if margin is None else {"method.pause_margin": margin},
     )
     if dtype == torch.float64:
         plan.nets.double()
@@ -136,7 +140,7 @@ def paired(case, level, dtype, pauses=True):
     step = step_of(plan, level)
     nets, scale = plan.nets[step.stage.name], plan.sampler.standardiser
     plain = reference.Trainer(nets, ladder, level, mean=scale.mean, std=scale.std, **differences)
-    plain.pauses &= pauses
+    plain.margin = plain.margin if margin is None else margin
     return step, plain, *watched(step, nets)
 
 
@@ -159,9 +163,12 @@ def test_steps_match_a_plain_float64_loop(case, level):
     torch.testing.assert_close(ema_parameters, plain.average, rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize(("bias", "trained"), [(2, "d"), (0.08, "g"), (-2, "dg")])
-def test_the_lsun_net_that_is_ahead_waits(bias, trained):
-    step, plain, _, batches = paired("lsun", 1, torch.float64)
+@pytest.mark.parametrize(
+    ("bias", "margin", "trained"),
+    [(2, 0.3, "d"), (-0.007, 0.001, "g"), (0.08, 0.3, "dg"), (-2, 0.3, "dg")],
+)
+def test_the_lsun_net_that_is_ahead_waits(bias, margin, trained):
+    step, plain, _, batches = paired("lsun", 1, torch.float64, margin)
     nets = step.plan.nets[step.stage.name]
     for weights in (dict(nets.named_parameters()), plain.w):
         weights["d.score.weight"].data *= 0.01
@@ -181,7 +188,7 @@ def test_the_lsun_net_that_is_ahead_waits(bias, trained):
 @pytest.mark.parametrize("case", ["classes", "lsun"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-3), (torch.bfloat16, 0.2)])
 def test_working_precisions_stay_close_to_float64(case, dtype, tolerance):
-    step, plain, found, batches = paired(case, 2, dtype, pauses=False)
+    step, plain, found, batches = paired(case, 2, dtype, margin=0)
     step(0.0, 0, 0)
     plain.step(batches, 0)
     assert relative_error(found.values(), [plain.gradients[name] for name in found]) < tolerance

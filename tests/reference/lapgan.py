@@ -32,7 +32,7 @@ class Trainer(PlainLoop):
             lr,
         )
         self.mean, self.std, self.trained = mean, std, []
-        self.pauses = large and level > 0
+        self.margin = 0.3 if large else 0
         self.momentum = 1e-30 if large else 0.5  # at 0, PyTorch would not keep its buffer
         super().__init__(nets)
 
@@ -74,10 +74,11 @@ class Trainer(PlainLoop):
         logits = self._judge(images, y[both], draws["d"])
         errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         trained = "dg"
-        if self.pauses:
-            if errors[fake].mean() > errors[real].mean() + 0.3:
+        if self.margin:
+            lead = errors[fake].mean() - errors[real].mean()
+            if lead > self.margin:
                 trained = "d"
-            elif errors[real].mean() <= 0.7:
+            elif -lead > self.margin and errors[real].mean() <= 0.7:
                 trained = "g"
         self.trained.append(trained)
         self.descend("d", errors.mean() * ("d" in trained), inputs)

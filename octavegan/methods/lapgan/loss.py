@@ -40,12 +40,15 @@ class LAPGANLoss(GANLoss):
             yield Update(losses, stats)
 
     def after_d_pass(self, real_logits: Tensor, fake_logits: Tensor) -> dict[str, Tensor]:
-        """G waits while it fools D by the margin. Otherwise D waits, unless it fails on reals."""
+        """The net that leads by the margin waits, but never a D that fails on reals.
+
+        The authors' D also waits within the margin, where an untrained one can stay for good.
+        """
         if not self.pause_margin:
             return {}
         on_reals, on_fakes = F.softplus(-real_logits).mean(), F.softplus(fake_logits).mean()
         g_is_ahead = on_fakes > on_reals + self.pause_margin
-        d_is_ahead = ~g_is_ahead & (on_reals <= CHANCE_LOSS)
+        d_is_ahead = (on_fakes < on_reals - self.pause_margin) & (on_reals <= CHANCE_LOSS)
         return {"paused/g": g_is_ahead.float(), "paused/d": d_is_ahead.float()}
 
     def get_reals(self, inputs: Inputs) -> Tensor:

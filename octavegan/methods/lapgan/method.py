@@ -133,8 +133,7 @@ class LAPGAN(Method):
                 pyramid=sampler.pyramid,
                 sizes=sizes,
                 level=level,
-                # The base's D starts so near chance that it would wait for ever.
-                pause_margin=self.pause_margin if level and self.loss.kind == "logistic" else 0,
+                pause_margin=self.pause_margin if self.loss.kind == "logistic" else 0,
             )
             stages.append(self._stage(loss, sampler))
         return Plan(nets=nets, sampler=sampler, stages=stages, dtype=setup.dtype)
